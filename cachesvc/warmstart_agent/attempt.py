@@ -1,0 +1,125 @@
+"""One start of vLLM: restore while it imports, watch it until it is ready, then hand over."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from warmstart_agent.endpoint import Endpoint
+from warmstart_agent.errors import CacheError, cause
+from warmstart_agent.files import write_json
+from warmstart_agent.launch import Launch
+from warmstart_agent.log import say
+from warmstart_agent.phases import phases
+from warmstart_agent.process import Child
+from warmstart_agent.report import Report, assess
+from warmstart_agent.restore import Restoration, restore
+from warmstart_agent.store import Store
+from warmstart_agent.watchdog import Watchdog
+from warmstart_agent.workspace import WORKSPACE_VARIABLE, Workspace
+
+POLL_SECONDS = 0.1
+_BOOT = Path(__file__).parent / "hook" / "boot"
+_HANDOVER_SECONDS = 5  # for a publish that is under way when vLLM ends
+
+
+class Attempt:
+    def __init__(self, launch: Launch, workspace: Workspace, source: Store | CacheError) -> None:
+        """`source` is where to restore from, or the reason not to."""
+        self.launch, self.workspace, self._source = launch, workspace, source
+        self.restoration = Restoration()
+        self.ready_at: float | None = None
+        self.hung = False
+        self.exit_code = 0
+
+    def run(
+        self,
+        when_ready: Callable[["Attempt"], None],
+        give_up: Callable[[Restoration], bool] = lambda _: False,
+    ) -> None:
+        """Return once vLLM has ended. Both callbacks run on another thread."""
+        self.workspace.reset()
+        plan = {"prefix": self.launch.installation.prefix, "launch": self.launch.key.environment}
+        write_json(self.workspace.plan, plan)
+        self._launched = time.monotonic()
+        self._endpoint = Endpoint(self.launch.command)
+        # If the port answers already, that is another server; ours is up once it has not.
+        self._port_was_free = not self._endpoint.is_healthy()
+        self.child = Child(self.launch.command.argv, self._environment())
+        companion = threading.Thread(
+            target=self._accompany, args=(when_ready, give_up), daemon=True
+        )
+        companion.start()
+        self.exit_code = self.child.wait()
+        if self.ready_at is not None:
+            companion.join(_HANDOVER_SECONDS)
+
+    @property
+    def failed_with_restored_files(self) -> bool:
+        return (
+            self.ready_at is None
+            and (self.hung or self.exit_code != 0)
+            and not self.child.interrupted
+            and self.restoration.entry is not None
+            and bool(self.workspace.events("gate"))
+        )
+
+    @property
+    def failure(self) -> str:
+        if self.hung:
+            return f"made no progress for {self.launch.settings.hang_timeout:g} s"
+        return f"exited with code {self.exit_code}"
+
+    def report(self) -> Report:
+        assert self.ready_at is not None
+        report = assess(self.workspace, self.restoration)
+        report.launch_key = self.launch.key.digest
+        report.ready_seconds = round(self.ready_at - self.launch.began, 2)
+        report.phases = phases(self.workspace, self._launched, report.ready_seconds)
+        return report
+
+    def _environment(self) -> dict[str, str]:
+        python_path = os.pathsep.join(filter(None, [str(_BOOT), os.environ.get("PYTHONPATH")]))
+        hook = {"PYTHONPATH": python_path, WORKSPACE_VARIABLE: str(self.workspace.slot)}
+        return {**os.environ, **self.workspace.variables(), **hook}
+
+    def _accompany(
+        self, when_ready: Callable[["Attempt"], None], give_up: Callable[[Restoration], bool]
+    ) -> None:
+        try:
+            self._restore()
+            if give_up(self.restoration):
+                self.child.stop()
+            elif self._becomes_ready():
+                self.ready_at = time.monotonic()
+                self.workspace.on_trial.unlink(missing_ok=True)
+                when_ready(self)
+        except Exception as error:  # whatever goes wrong here, vLLM goes on serving
+            say(f"gave up on the cache for this start: {type(error).__name__}: {cause(error)}")
+
+    def _restore(self) -> None:
+        try:
+            if isinstance(self._source, CacheError):
+                self.restoration = Restoration(miss=self._source)
+                return
+            key, timeout = self.launch.key.digest, self.launch.settings.transfer_timeout
+            self.restoration = restore(self._source, key, self.workspace, timeout)
+            if self.restoration.entry:
+                self.workspace.on_trial.write_text(f"{key} {self.restoration.entry.id}")
+        finally:
+            # A rename of a file that exists needs no free space.
+            self.workspace.plan.rename(self.workspace.gate)
+
+    def _becomes_ready(self) -> bool:
+        watchdog = Watchdog(self.workspace, self.child, self.launch.settings.hang_timeout)
+        while not self.child.ended.wait(POLL_SECONDS):
+            if not self._endpoint.is_healthy():
+                self._port_was_free = True
+            elif self._port_was_free or self.workspace.events("weights"):
+                return True
+            if self.restoration.entry and watchdog.is_hung():
+                self.hung = True
+                self.child.stop()
+                break
+        return False

@@ -1,0 +1,70 @@
+"""The HTTP API of the vLLM that we started."""
+
+import json
+import os
+import socket
+import ssl
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
+from typing import Any
+
+from warmstart_agent.errors import cause
+from warmstart_agent.serve_command import ServeCommand
+
+_LOOPBACK_FOR = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+_REQUEST_SECONDS = 600  # a first request may compile kernels
+
+
+class RequestError(Exception):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Endpoint:
+    def __init__(self, command: ServeCommand) -> None:
+        self._options = command.options
+        key = self._options.get("api-key") or os.environ.get("VLLM_API_KEY")
+        self._headers = {"Content-Type": "application/json", "Host": "localhost"}
+        if key:
+            self._headers["Authorization"] = f"Bearer {key[0] if isinstance(key, list) else key}"
+
+    def is_healthy(self) -> bool:
+        try:
+            self.request("/health", timeout=5)
+        except RequestError:
+            return False
+        return True
+
+    def request(self, path: str, body: object = None, timeout: float = _REQUEST_SECONDS) -> Any:
+        method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
+        try:
+            with closing(HTTPConnection("localhost")) as link:
+                link.sock = self._connect(timeout)
+                link.request(method, path, data, self._headers)
+                response = link.getresponse()
+                answer = response.read()
+            if response.status != 200:
+                said = answer[:300].decode(errors="replace")
+                raise RequestError(f"{path} answered {response.status}: {said}", response.status)
+            return json.loads(answer or "null")
+        except (OSError, HTTPException, ValueError, OverflowError) as error:
+            raise RequestError(f"{path} failed: {cause(error)}") from None
+
+    def _connect(self, timeout: float) -> socket.socket:
+        if path := self._options.get("uds"):
+            link = socket.socket(socket.AF_UNIX)
+            link.settimeout(timeout)
+            if failure := link.connect_ex(str(path)):
+                link.close()
+                raise OSError(failure, os.strerror(failure))
+        else:
+            host = str(self._options.get("host", ""))
+            address = (_LOOPBACK_FOR.get(host, host), int(str(self._options.get("port", 8000))))
+            link = socket.create_connection(address, timeout)
+        if "ssl-certfile" not in self._options:
+            return link
+        # This is our own child, and its certificate is for the name that its clients use.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context.wrap_socket(link)

@@ -1,0 +1,95 @@
+"""Varied requests, so that kernels which compile on first use do, and nothing unrun is published."""
+
+from typing import Any
+
+from warmstart_agent.answers import Answers
+from warmstart_agent.endpoint import Endpoint, RequestError
+from warmstart_agent.errors import CacheError, Reason
+from warmstart_agent.serve_command import ServeCommand
+
+_TEXT = (
+    "The lighthouse keeper climbed the stairs at dusk, lit the lamp, and wrote the weather in his "
+    "log. Three ships passed before midnight, and the wind turned to the north."
+)
+_NEW_TOKENS = 12
+_TOP_TOKENS = 5
+_LONG_PROMPT = 600  # past the first blocks of the KV cache, and past small graphs' sizes
+_KEPT_DIMENSIONS = 256
+_ROUTE_IS_ABSENT = (404, 405, 501)
+
+
+def exercise(command: ServeCommand) -> Answers:
+    """Raises RequestError if the server fails a request."""
+    endpoint = Endpoint(command)
+    try:
+        card = endpoint.request("/v1/models")["data"][0]
+        requests = _Requests(endpoint, command, card["id"], card.get("max_model_len") or 128)
+        for send in (requests.generate, requests.pool):
+            try:
+                return send()
+            except RequestError as error:
+                if error.status not in _ROUTE_IS_ABSENT:
+                    raise
+    except (LookupError, TypeError, AttributeError) as error:
+        raise RequestError(f"an answer is malformed: {error!r}") from None
+    message = "the model serves neither /v1/completions nor /pooling, so it cannot be verified"
+    raise CacheError(Reason.UNSUPPORTED_COMMAND, message)
+
+
+class _Requests:
+    def __init__(self, endpoint: Endpoint, command: ServeCommand, model: str, length: int) -> None:
+        self._endpoint, self._model = endpoint, model
+        self._new_tokens = min(_NEW_TOKENS, length // 2)
+        self._room = length - self._new_tokens
+        # The text takes at most one token for each character.
+        as_text = not command.options.get("skip-tokenizer-init") and self._room > len(_TEXT)
+        self._fixed = _TEXT if as_text else self._tokens(32)
+        limit = str(command.options.get("max-logprobs", ""))
+        self._top = min(_TOP_TOKENS, int(limit)) if limit.isdecimal() else _TOP_TOKENS
+
+    def generate(self) -> Answers:
+        choice = self._complete(
+            self._fixed,
+            temperature=0,
+            logprobs=self._top,
+            prompt_logprobs=0,
+            return_token_ids=True,
+            return_tokens_as_token_ids=True,
+        )
+        self._complete(self._tokens(1), temperature=0)
+        self._complete(self._tokens(_LONG_PROMPT), temperature=0)
+        self._complete([self._tokens(size) for size in (3, 9, 20, 45)], temperature=0.8)
+        self._complete(self._tokens(7), temperature=1, top_p=0.9, top_k=20, seed=1)
+        self._complete(self._tokens(7), repetition_penalty=1.1, presence_penalty=0.5)
+        scored = zip(choice["prompt_token_ids"], choice["prompt_logprobs"], strict=False)
+        return Answers(
+            prompt=choice["prompt_token_ids"],
+            prompt_logprobs=[top[str(token)]["logprob"] for token, top in scored if top],
+            tokens=choice["token_ids"],
+            top_logprobs=[
+                {name.removeprefix("token_id:"): logprob for name, logprob in top.items()}
+                for top in choice["logprobs"]["top_logprobs"]
+            ],
+        )
+
+    def pool(self) -> Answers:
+        output = self._pool(self._fixed)
+        self._pool(self._tokens(_LONG_PROMPT))
+        self._pool([self._tokens(size) for size in (3, 9, 20, 45)])
+        while isinstance(output[-1], list):  # a row for each token
+            output = output[-1]
+        return Answers(vector=output[:_KEPT_DIMENSIONS])
+
+    def _complete(self, prompt: object, **sampling: object) -> Any:
+        body = {"prompt": prompt, "max_tokens": self._new_tokens, "ignore_eos": True, **sampling}
+        return self._endpoint.request("/v1/completions", {"model": self._model, **body})["choices"][
+            0
+        ]
+
+    def _pool(self, given: object) -> Any:
+        body = {"model": self._model, "input": given}
+        return self._endpoint.request("/pooling", body)["data"][0]["data"]
+
+    def _tokens(self, count: int) -> list[int]:
+        """Ids that any vocabulary has. Each length starts differently, to miss the prefix cache."""
+        return [5 + (count + 7 * index) % 89 for index in range(min(count, self._room))]

@@ -1,0 +1,74 @@
+"""The hook in vLLM's processes. All that touches vLLM's or torch's private names is in here.
+
+Every Python process below the agent runs this file, so it imports little until vLLM is imported.
+"""
+
+import gc
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+# Each module that the hook changes once it is imported, and the function in `patches` that does it.
+_PATCHES = {
+    "vllm.plugins": "wait_for_restore",
+    "vllm.v1.worker.gpu_worker": "time_weights",
+    "vllm.compilation.decorators": "redirect_graphs",
+    "torch._inductor.codecache": "defer_precompiled_header",
+}
+# Importing vLLM makes millions of objects and little garbage; collecting takes a sixth of the time.
+_IMPORT_GC_THRESHOLD = 200_000
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._gc_threshold: tuple[int, ...] | None = None
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name == "vllm" and self._gc_threshold is None:
+            self._gc_threshold = gc.get_threshold()
+            gc.set_threshold(_IMPORT_GC_THRESHOLD)
+        if name not in _PATCHES:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self)
+        found = (f.find_spec(name, path, target) for f in others if hasattr(f, "find_spec"))
+        spec = next(filter(None, found), None)
+        if spec and spec.loader:
+            spec.loader = _Loader(spec.loader, _patch)  # type: ignore[assignment]
+        return spec
+
+    def end_of_imports(self) -> None:
+        if self._gc_threshold and gc.get_threshold()[0] == _IMPORT_GC_THRESHOLD:
+            gc.set_threshold(*self._gc_threshold)
+
+
+class _Loader:
+    """Stands in for a module's loader until the module has run."""
+
+    def __init__(self, loader: Any, then: Callable[[ModuleType], None]) -> None:
+        self._loader, self._then = loader, then
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._then(module)
+
+
+FINDER = _Finder()
+
+
+def _patch(module: ModuleType) -> None:
+    from warmstart_agent.hook import patches
+
+    patches.apply(_PATCHES[module.__name__], module)
+
+
+def activate() -> None:
+    sys.meta_path.insert(0, FINDER)

@@ -1,0 +1,120 @@
+"""The places where the hook enters vLLM and Inductor. One that has moved means `bypass`."""
+
+import functools
+import inspect
+import sys
+import time
+from typing import Any
+
+from warmstart_agent.hook import FINDER, session
+from warmstart_agent.hook.session import workspace
+from warmstart_agent.kinds import INDUCTOR
+
+
+def apply(patch: str, module: Any) -> None:
+    try:
+        globals()[patch](module)
+    except Exception as error:
+        session.unsupported(error)
+
+
+def wait_for_restore(plugins: Any) -> None:
+    """Every vLLM process loads its plugins after its imports, and before it reads a cache."""
+    stock = plugins.load_general_plugins
+    passed = False
+
+    @functools.wraps(stock)
+    def load_general_plugins(*args: Any, **kwargs: Any) -> Any:
+        nonlocal passed
+        if not passed:
+            passed = True
+            FINDER.end_of_imports()
+            began = time.monotonic()
+            try:
+                session.plan()
+            except (OSError, LookupError, ValueError) as error:
+                session.unsupported(error)
+            now = time.monotonic()
+            workspace.record("gate", at=now, seconds=now - began)
+        return stock(*args, **kwargs)
+
+    plugins.load_general_plugins = load_general_plugins
+
+
+def time_weights(worker: Any) -> None:
+    stock = worker.Worker.load_model
+
+    @functools.wraps(stock)
+    def load_model(*args: Any, **kwargs: Any) -> Any:
+        workspace.record("loading-weights")
+        began = time.monotonic()
+        result = stock(*args, **kwargs)
+        workspace.record("weights", seconds=time.monotonic() - began)
+        return result
+
+    worker.Worker.load_model = load_model
+
+
+def defer_precompiled_header(codecache: Any) -> None:
+    """Inductor builds a 150 MB header before it looks whether the kernel is there already."""
+    stock = getattr(codecache, "_precompile_header", None)
+    if stock is None:  # this only saves time
+        return
+
+    @functools.cache
+    def kernels_were_restored() -> bool:
+        return any((workspace.root / INDUCTOR.directory).glob("*/*.main.so"))
+
+    @functools.wraps(stock)
+    def precompile_header(*args: Any, **kwargs: Any) -> Any:
+        graphs = sys.modules.get("warmstart_agent.hook.graphs")
+        if kernels_were_restored() and not (graphs and graphs.compiling_afresh()):
+            return None
+        return stock(*args, **kwargs)
+
+    codecache._precompile_header = precompile_header
+
+
+def redirect_graphs(decorators: Any) -> None:
+    """Give each compiled module an artifact of its own, in place of vLLM's shared ones."""
+    from torch._dynamo.aot_compile_types import BundledAOTAutogradSerializableCallable
+    from vllm.compilation.backends import VllmBackend
+
+    from warmstart_agent.hook import graphs, module_paths
+
+    wrapper = decorators.TorchCompileWithNoGuardsWrapper
+    stock_init, stock_load = wrapper.__init__, decorators._try_load_aot_compiled_fn
+    stock_backend = VllmBackend.__call__
+    source = inspect.getsource(decorators._support_torch_compile)
+    for expected in ("_try_load_aot_compiled_fn(self,", "_aot_compilation_path", "_aot_cache_dir"):
+        if expected not in source:
+            raise LookupError(f"its compile decorator does not use {expected.partition('(')[0]}")
+
+    @functools.wraps(stock_init)
+    def init(module: Any, *args: Any, **kwargs: Any) -> None:
+        stock_init(module, *args, **kwargs)
+        module._compiled_callable = graphs.FirstCall(module, module._compiled_callable)
+
+    def load(module: Any, stock_path: str) -> Any:
+        # Wrapping the caller instead would cost every request a call, and Dynamo would trace it.
+        caller = sys._getframe(1).f_locals
+        first_call = module._compiled_callable
+        loaded = None
+        if isinstance(first_call, graphs.FirstCall):
+            loaded = first_call.load(stock_load, caller.get("args"), caller.get("kwargs"))
+        # Nothing is ever saved at vLLM's own path; trying it keeps VLLM_FORCE_AOT_LOAD's error.
+        return loaded or stock_load(module, stock_path)
+
+    @functools.wraps(stock_backend)
+    def compile_pieces(backend: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        graphs.place_pieces(backend.compilation_config, graph)
+        return stock_backend(backend, graph, *args, **kwargs)
+
+    # vLLM calls this on whatever it loaded. Plain Inductor's function, which the CPU back end
+    # saves, lacks it, so stock vLLM drops that function and traces again.
+    if not hasattr(BundledAOTAutogradSerializableCallable, "finalize_loading"):
+        BundledAOTAutogradSerializableCallable.finalize_loading = lambda *_: None
+    module_paths.track()
+    wrapper.__init__ = init
+    VllmBackend.__call__ = compile_pieces
+    decorators._try_load_aot_compiled_fn = load

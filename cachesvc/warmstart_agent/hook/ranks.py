@@ -1,0 +1,36 @@
+"""All ranks of a group load, or all compile: compiling has collective steps."""
+
+import time
+from collections import Counter
+
+import torch
+from vllm.distributed import parallel_state
+
+# Not every rank calls every module, so no rank may wait for ever as it would in a collective.
+_PATIENCE_SECONDS = 120
+_POLL_SECONDS = 0.01
+
+_ballots: Counter[str] = Counter()
+
+
+def all_agree(question: str, vote: bool) -> bool:
+    """True on every tensor-parallel rank, or false on every one."""
+    group = getattr(parallel_state, "_TP", None)
+    if group is None or group.world_size == 1:
+        return vote
+    ballot = f"warmstart/{group.ranks}/{question}"
+    _ballots[ballot] += 1
+    ballot += f"/{_ballots[ballot]}"
+    store = torch.distributed.distributed_c10d._get_default_store()
+    verdict = f"{ballot}/verdict"
+    if vote:
+        store.add(ballot, 1)
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while (
+            not (vote := store.add(ballot, 0) == group.world_size)
+            and not store.check([verdict])
+            and time.monotonic() < give_up
+        ):
+            time.sleep(_POLL_SECONDS)
+    # The first verdict stands, so that a rank which gave up takes a late one with it.
+    return bool(store.compare_set(verdict, "", "load" if vote else "compile") == b"load")

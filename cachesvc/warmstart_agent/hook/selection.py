@@ -1,0 +1,44 @@
+"""Choosing the artifact that a module may load, or saying why there is none."""
+
+import json
+from functools import cache
+from typing import Any
+
+from warmstart_agent.artifacts import Artifact, Identity
+from warmstart_agent.digests import differences
+from warmstart_agent.errors import CacheError, Reason
+from warmstart_agent.hook import facts, session
+from warmstart_agent.hook.signature import Signature
+
+
+@cache
+def _restored() -> list[Artifact]:
+    """First listed before this process has compiled anything, so without what it compiles."""
+    return Artifact.sealed(session.workspace.graphs)
+
+
+def select(identity: Identity, signature: Signature, scope: dict[str, Any] | None) -> Artifact:
+    """`scope` is where to check facts; a traced graph's signature has its digest instead."""
+    refusals = []
+    for artifact in _restored():
+        if artifact.stem != identity.stem:
+            continue
+        if difference := next(differences(artifact.record()["signature"], signature), None):
+            refusals.append((Reason.SIGNATURE_CHANGED, difference))
+        elif scope and (
+            fact := facts.first_difference(json.loads(artifact.facts.read_bytes()), scope)
+        ):
+            refusals.insert(0, (Reason.FACT_CHANGED, fact))
+        else:
+            return artifact
+    if refusals:
+        reason, difference = refusals[0]
+        raise CacheError(reason, f"the stored graph of {identity} does not fit: {difference}")
+    stored = sorted({str(_identity(artifact)) for artifact in _restored()})
+    others = f"; it has {', '.join(stored[:4])}" if stored else ""
+    raise CacheError(Reason.NO_GRAPH, f"the entry has no graph for {identity}{others}")
+
+
+def _identity(artifact: Artifact) -> Identity:
+    signature = artifact.record()["signature"]
+    return Identity(signature["tag"], signature["prefix"], signature["rank"])

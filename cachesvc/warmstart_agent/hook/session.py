@@ -1,0 +1,31 @@
+"""This process's link to the agent."""
+
+import json
+import os
+import sys
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from warmstart_agent.workspace import WORKSPACE_VARIABLE, Workspace
+
+_POLL_SECONDS = 0.02
+
+workspace = Workspace(Path(os.environ[WORKSPACE_VARIABLE]))
+
+
+@cache
+def plan() -> dict[str, Any]:
+    """Waits until restoring has ended. The agent bounds that wait, and its death ends vLLM."""
+    while workspace.plan.exists():
+        time.sleep(_POLL_SECONDS)
+    found: dict[str, Any] = json.loads(workspace.gate.read_bytes())
+    if os.path.realpath(found["prefix"]) != os.path.realpath(sys.prefix):
+        raise LookupError(f"the launch key describes {found['prefix']}, not {sys.prefix}")
+    return found
+
+
+def unsupported(error: Exception) -> None:
+    message = f"this vLLM is not recognised: {type(error).__name__}: {error}"
+    workspace.record("unsupported", message=message)

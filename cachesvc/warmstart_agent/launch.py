@@ -1,0 +1,51 @@
+"""What is known about a command before vLLM starts."""
+
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from warmstart_agent import compilation_config
+from warmstart_agent.errors import CacheError, CommandError, ExitCode, Reason, cause
+from warmstart_agent.key import LaunchKey, launch_key
+from warmstart_agent.key.software import Installation
+from warmstart_agent.report import clear_report
+from warmstart_agent.serve_command import COMPILATION_CONFIG, ServeCommand
+from warmstart_agent.settings import Settings, user_cache_dir
+from warmstart_agent.workspace import default_work_dir
+
+
+@dataclass(frozen=True)
+class Launch:
+    settings: Settings
+    command: ServeCommand
+    installation: Installation
+    key: LaunchKey
+    work_dir: Path
+    began: float
+
+
+def check_invocation(settings: Settings) -> None:
+    program = settings.argv[0]
+    if not shutil.which(program) and not Path(program).exists():
+        raise CommandError(f"command not found: {program}", ExitCode.COMMAND_NOT_FOUND)
+    if settings.report:
+        clear_report(settings.report)
+
+
+def prepare_launch(settings: Settings, command: ServeCommand) -> Launch:
+    """Raises CacheError where the cache cannot be tried."""
+    began = time.monotonic()
+    work_dir = settings.work_dir or default_work_dir(user_cache_dir())
+    try:
+        installation = Installation.of(command.argv[0])
+        config = command.options.get(COMPILATION_CONFIG)
+        if config and (source := installation.find(compilation_config.SOURCE)):
+            compilation_config.check_keys(config, source)
+        key = launch_key(command, installation)
+    except OSError as error:
+        message = f"cannot compute the launch key: {error.filename}: {cause(error)}"
+        raise CacheError(Reason.UNSUPPORTED_VLLM, message) from None
+    if key.inputs["variables"].get("VLLM_DISABLE_COMPILE_CACHE", "0") not in ("", "0"):
+        raise CacheError(Reason.DISABLED, "VLLM_DISABLE_COMPILE_CACHE is set")
+    return Launch(settings, command, installation, key, work_dir, began)

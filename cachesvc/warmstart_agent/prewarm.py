@@ -1,0 +1,189 @@
+"""`warmstart prewarm`: compile, verify, publish and exit. The exit code says what went wrong."""
+
+import shutil
+from dataclasses import dataclass, replace
+
+from warmstart_agent.answers import EAGER_TOLERANCE, SAME_CODE_TOLERANCE, Answers, disagreement
+from warmstart_agent.attempt import Attempt
+from warmstart_agent.endpoint import RequestError
+from warmstart_agent.errors import CacheError, CommandError, ExitCode, Reason
+from warmstart_agent.exercise import exercise
+from warmstart_agent.launch import Launch, check_invocation, prepare_launch
+from warmstart_agent.log import say
+from warmstart_agent.manifest import Manifest
+from warmstart_agent.process import hold_signals
+from warmstart_agent.publish import EAGER, RESTORED, SERVED, Draft, pack
+from warmstart_agent.recovery import quarantine, start_with_recovery
+from warmstart_agent.report import Outcome, Report
+from warmstart_agent.restore import Restoration
+from warmstart_agent.serve_command import COMPILATION_CONFIG, parse_serve_command
+from warmstart_agent.settings import parse_settings
+from warmstart_agent.store import Store
+from warmstart_agent.store.bucket import BucketStore
+from warmstart_agent.store.folder import Folder
+from warmstart_agent.workspace import Workspace, claim_workspace
+
+_EXIT_CODES = {
+    Reason.CACHE_UNAVAILABLE: ExitCode.CACHE_UNAVAILABLE,
+    Reason.CORRUPT_ENTRY: ExitCode.CACHE_UNAVAILABLE,  # the store did not keep what it was sent
+    Reason.UNSHAREABLE: ExitCode.NOT_RESTORABLE,
+}
+_INTERRUPTED = 143  # as if killed by SIGTERM; vLLM itself exits with 0 then
+
+
+@dataclass(frozen=True)
+class _Served:
+    """A start that answered all of our requests."""
+
+    report: Report
+    answers: Answers
+    entry: Manifest | None  # what it restored
+
+
+class _Visit:
+    """Exercises one start of vLLM and stops it."""
+
+    def __init__(self) -> None:
+        self._result: _Served | Exception = RequestError("it ended during a request")
+
+    def __call__(self, attempt: Attempt) -> None:
+        try:
+            answers = exercise(attempt.launch.command)
+            self._result = _Served(attempt.report(), answers, attempt.restoration.entry)
+        except (RequestError, CacheError) as error:
+            self._result = error
+        finally:
+            attempt.child.stop()
+
+    def result(self, attempt: Attempt, what: str, code: ExitCode) -> _Served:
+        if attempt.child.interrupted:
+            raise CommandError("interrupted; nothing was published", _INTERRUPTED)
+        if attempt.ready_at is None:
+            raise CommandError(f"{what} {attempt.failure} before it was ready", code)
+        if isinstance(self._result, RequestError):
+            raise CommandError(f"{what} did not serve: {self._result}", code)
+        if isinstance(self._result, Exception):
+            raise self._result
+        return self._result
+
+
+def main(arguments: list[str]) -> int:
+    settings = parse_settings("prewarm", arguments)
+    check_invocation(settings)
+    hold_signals()
+    try:
+        launch = prepare_launch(settings, parse_serve_command(settings.argv))
+        with claim_workspace(launch.work_dir) as workspace:
+            try:
+                _prewarm(launch, workspace)
+            finally:
+                shutil.rmtree(workspace.outbox, ignore_errors=True)
+    except CacheError as error:
+        code = _EXIT_CODES.get(error.reason, ExitCode.UNSUPPORTED)
+        raise CommandError(f"nothing was published ({error.reason}): {error}", code) from None
+    return ExitCode.OK
+
+
+def _prewarm(launch: Launch, workspace: Workspace) -> None:
+    settings = launch.settings
+    served = _first_start(launch, workspace)
+    report = served.report
+    report.write(settings.report)
+    say(str(report))
+    say(f"served {served.answers}")
+    if report.outcome is Outcome.BYPASS:
+        raise CacheError(report.reason, report.message)
+    for graph in report.graphs:
+        if graph["reason"] == Reason.UNSHAREABLE:
+            raise CacheError(Reason.UNSHAREABLE, graph["message"])
+    wanted = [SERVED, RESTORED, *([EAGER] if _wants_eager_check(launch) else [])]
+    passed = _checks_passed(served)
+    if served.entry and report.outcome is Outcome.HIT and set(wanted) <= set(served.entry.checks):
+        say(f"entry {served.entry.id} is there already, and has passed every check")
+        return
+    draft = pack(workspace, launch.key, settings.namespace, served.answers)
+    workspace.reset()  # so that nothing can lean on the first start's files
+    with claim_workspace(launch.work_dir) as elsewhere:
+        if RESTORED not in passed:
+            _prove_restorable(launch, elsewhere, draft, served)
+        if EAGER in wanted and EAGER not in passed:
+            _compare_with_eager(launch, elsewhere, served)
+    draft = draft.having_passed(sorted({*wanted, *passed}))
+    draft.publish(settings.store, settings.transfer_timeout)
+    report.published = True
+    report.write(settings.report)
+    say(f"published {draft}")
+
+
+def _first_start(launch: Launch, workspace: Workspace) -> _Served:
+    visit = _Visit()
+    # With nowhere to publish to, compiling would only keep a GPU busy.
+    attempt = start_with_recovery(launch, workspace, visit, give_up=_cache_is_down)
+    if attempt.restoration.miss and _cache_is_down(attempt.restoration):
+        raise attempt.restoration.miss
+    try:
+        return visit.result(attempt, "vLLM", ExitCode.VLLM_FAILED)
+    except CommandError as error:
+        entry = attempt.restoration.entry
+        if error.code != ExitCode.VLLM_FAILED or attempt.ready_at is None or entry is None:
+            raise
+        why = f"with entry {entry.id}, {error}"
+    say(f"{why}; starting again without it")
+    source = CacheError(Reason.RESTORED_START_FAILED, why)
+    served = _start(launch, workspace, source, "vLLM", ExitCode.VLLM_FAILED)
+    quarantine(launch, entry.id, why)
+    return served
+
+
+def _cache_is_down(restoration: Restoration) -> bool:
+    return restoration.miss is not None and restoration.miss.reason is Reason.CACHE_UNAVAILABLE
+
+
+def _wants_eager_check(launch: Launch) -> bool:
+    configured = COMPILATION_CONFIG in launch.key.inputs["arguments"]
+    return {"always": True, "never": False, "auto": configured}[launch.settings.compare_eager]
+
+
+def _checks_passed(served: _Served) -> list[str]:
+    """A hit that answers as the entry's maker did is itself the proof that the entry restores."""
+    if served.entry is None or served.report.outcome is not Outcome.HIT:
+        return []
+    try:
+        if disagreement(Answers(**served.entry.answers), served.answers, SAME_CODE_TOLERANCE):
+            return []  # new weights at the old path would explain it; the checks will tell
+    except (TypeError, KeyError):  # recorded by another release
+        return []
+    return [*served.entry.checks, RESTORED]
+
+
+def _prove_restorable(launch: Launch, workspace: Workspace, draft: Draft, first: _Served) -> None:
+    say("checking the entry in a new process, on an empty disk")
+    trial_store = BucketStore(Folder(draft.blob_dir / "trial"), launch.settings.namespace)
+    draft.publish(trial_store, launch.settings.transfer_timeout)
+    what = "with the new entry, vLLM"
+    second = _start(launch, workspace, trial_store, what, ExitCode.NOT_RESTORABLE)
+    if second.report.outcome is not Outcome.HIT:
+        raise CommandError(f"the new entry gave no hit: {second.report}", ExitCode.NOT_RESTORABLE)
+    if problem := disagreement(first.answers, second.answers, SAME_CODE_TOLERANCE):
+        raise CommandError(f"the new entry answers otherwise: {problem}", ExitCode.NOT_RESTORABLE)
+
+
+def _compare_with_eager(launch: Launch, workspace: Workspace, compiled: _Served) -> None:
+    say("comparing with an eager start")
+    eager_launch = replace(launch, command=launch.command.eager())
+    source = CacheError(Reason.DISABLED, "an eager start restores nothing")
+    eager = _start(eager_launch, workspace, source, "eager vLLM", ExitCode.VLLM_FAILED)
+    if problem := disagreement(compiled.answers, eager.answers, EAGER_TOLERANCE):
+        message = f"the compiled model's output is wrong: against an eager start, {problem}"
+        if compiled.entry:
+            quarantine(launch, compiled.entry.id, message)
+        raise CommandError(f"{message}; change the compilation config", ExitCode.WRONG_OUTPUT)
+
+
+def _start(
+    launch: Launch, workspace: Workspace, source: Store | CacheError, what: str, code: ExitCode
+) -> _Served:
+    visit, attempt = _Visit(), Attempt(launch, workspace, source)
+    attempt.run(visit)
+    workspace.on_trial.unlink(missing_ok=True)
+    return visit.result(attempt, what, code)

@@ -1,0 +1,125 @@
+"""The report of a start: what happened and why. docs/reports.md specifies it."""
+
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from warmstart_agent.artifacts import Artifact
+from warmstart_agent.errors import CacheError, CommandError, Reason, cause
+from warmstart_agent.files import replacing, write_json
+from warmstart_agent.kinds import GRAPHS
+from warmstart_agent.log import counted, megabytes, say
+from warmstart_agent.restore import Restoration
+from warmstart_agent.workspace import Workspace
+
+
+class Outcome(StrEnum):
+    HIT = "hit"
+    PARTIAL = "partial"
+    MISS = "miss"
+    BYPASS = "bypass"
+
+
+@dataclass
+class Report:
+    outcome: Outcome
+    reason: Reason
+    message: str
+    published: bool = False
+    launch_key: str | None = None
+    ready_seconds: float | None = None
+    phases: dict[str, float] = field(default_factory=dict)
+    graphs: list[dict[str, Any]] = field(default_factory=list)
+    kinds: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    @staticmethod
+    def bypass(why: CacheError) -> "Report":
+        return Report(Outcome.BYPASS, why.reason, str(why))
+
+    @property
+    def has_news(self) -> bool:
+        """Whether publishing would give the cache anything that it lacks."""
+        new = any(counts["new"] for counts in self.kinds.values())
+        return new and self.outcome in (Outcome.PARTIAL, Outcome.MISS)
+
+    def __str__(self) -> str:
+        reason = "" if self.outcome is Outcome.HIT else f" ({self.reason})"
+        ready = "" if self.ready_seconds is None else f"; ready in {self.ready_seconds:.1f} s"
+        return f"{self.outcome}{reason}, {self.message}{ready}"
+
+    def write(self, path: Path | None) -> None:
+        if path:
+            try:
+                write_json(path, {"version": 1, **asdict(self)})
+            except OSError as error:
+                say(f"cannot write the report {path}: {cause(error)}")
+
+
+def clear_report(path: Path) -> None:
+    """An earlier start's report must not pass for this one's; and a bad path fails early."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        raise CommandError(f"cannot write the report {path}: it is not a plain file")
+    try:
+        with replacing(path.with_name(f".{path.name}.probe")):
+            pass
+        path.with_name(f".{path.name}.probe").unlink()
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise CommandError(f"cannot write the report {path}: {cause(error)}") from None
+
+
+def assess(workspace: Workspace, restoration: Restoration) -> Report:
+    """Judge a start by what the engine did with the restored files, not by the download."""
+    graphs = sorted(workspace.events("graph"), key=lambda graph: graph["rank"])
+    if restoration.miss:  # a module may have met its twin's work in Inductor's cache
+        own = {"source": "compiled", "reason": restoration.miss.reason, "message": ""}
+        graphs = [g if g["reason"] == Reason.UNSHAREABLE else g | own for g in graphs]
+    kinds = {}
+    for name, files in workspace.inventory().items():
+        restored = restoration.files.get(name, set())
+        if name == GRAPHS.name:  # counted in artifacts
+            files = {artifact.name for artifact in Artifact.sealed(workspace.graphs)}
+            restored = {file.partition("/")[0] for file in restored}
+        kinds[name] = {"restored": len(restored), "new": len(files - restored)}
+    report = Report(*_verdict(workspace, restoration, graphs, kinds), kinds=kinds)
+    report.graphs = [
+        {name: graph[name] for name in ("tag", "prefix", "rank", "source", "reason", "message")}
+        for graph in graphs
+    ]
+    return report
+
+
+def _verdict(
+    workspace: Workspace,
+    restoration: Restoration,
+    graphs: list[dict[str, Any]],
+    kinds: dict[str, dict[str, int]],
+) -> tuple[Outcome, Reason, str]:
+    if why := _hook_trouble(workspace):
+        return Outcome.BYPASS, Reason.UNSUPPORTED_VLLM, why
+    compiled = [graph for graph in graphs if graph["source"] == "compiled"]
+    cost = f"compiled {len(compiled)} of {counted(len(graphs), 'graph')}"
+    if restoration.entry is None:
+        assert restoration.miss
+        return Outcome.MISS, restoration.miss.reason, f"{restoration.miss}; {cost}"
+    if compiled:
+        # The rank that refused its artifact knows why; the others only followed it.
+        first = min(compiled, key=lambda graph: graph["reason"] == Reason.RANKS_DISAGREE)
+        outcome = Outcome.MISS if len(compiled) == len(graphs) else Outcome.PARTIAL
+        return outcome, Reason(first["reason"]), f"{first['message']}; {cost}"
+    built = [f"{counted(n['new'], 'file')} of {name}" for name, n in kinds.items() if n["new"]]
+    if built:
+        return Outcome.PARTIAL, Reason.KERNELS_BUILT, f"the entry lacked {', '.join(built)}"
+    fetched = f"{megabytes(restoration.entry.size)} in {restoration.seconds:.1f} s"
+    return Outcome.HIT, Reason.RESTORED, f"{counted(len(graphs), 'graph')}, {fetched}"
+
+
+def _hook_trouble(workspace: Workspace) -> str | None:
+    for event in workspace.events("unsupported"):
+        return str(event["message"])
+    if not workspace.events("weights"):
+        return "the hook did not run in vLLM's workers"
+    if any(path.is_file() for path in (workspace.root / "vllm/torch_compile_cache").rglob("*")):
+        return "vLLM compiled a graph by a route that the hook does not know"
+    return None

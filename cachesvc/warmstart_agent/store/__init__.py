@@ -1,0 +1,30 @@
+"""Where entries are kept: a folder, or a cache service."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from warmstart_agent.manifest import Manifest
+
+CHUNK = 1 << 20
+
+
+class Readable(Protocol):
+    def read(self, size: int = ..., /) -> bytes: ...
+
+
+class Store(Protocol):
+    """One namespace's entries. Every method raises CacheError, and nothing else, on trouble."""
+
+    def lookup(self, launch_key: str) -> Manifest:
+        """The key's newest entry, unless it is quarantined."""
+
+    def open_blob(self, entry_id: str, sha256: str) -> AbstractContextManager[Readable]:
+        """The stored bytes. The caller checks their digest."""
+
+    def put_blob(self, entry_id: str, sha256: str, content: Readable, size: int) -> None: ...
+
+    def commit(self, manifest: Manifest) -> None:
+        """Make the entry its key's newest. All of its blobs must have been put."""
+
+    def quarantine(self, entry_id: str, why: str) -> None:
+        """Hide the entry from look-ups for a while."""

@@ -1,0 +1,47 @@
+"""From the text of `--cache` to a store."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from warmstart_agent.errors import CommandError
+from warmstart_agent.key.redaction import redact_urls
+from warmstart_agent.store import Store
+from warmstart_agent.store.bucket import BucketStore
+from warmstart_agent.store.folder import Folder
+from warmstart_agent.store.service import ServiceStore
+
+# Text that was meant as an address must not quietly become a folder of that name.
+_MEANT_AS_URL = re.compile(r"[^/]*:/|https?(:|//)|[\w.-]+:\d+(/|$)", re.IGNORECASE)
+
+
+def open_store(address: str, namespace: str) -> Store:
+    if address.startswith("file:///"):
+        address = unquote(address.removeprefix("file://"))
+    elif not address.strip() or _MEANT_AS_URL.match(address):
+        return ServiceStore(service_url(address), namespace)
+    return BucketStore(Folder(Path(os.path.expanduser(address)).absolute()), namespace)
+
+
+def service_url(address: str) -> SplitResult:
+    try:
+        url = urlsplit(address.strip())
+        if url.scheme == "s3":
+            raise ValueError("a bucket is reached through `warmstart server`; give that one's URL")
+        if url.scheme not in ("http", "https"):
+            raise ValueError("give a folder, or a URL that starts with http:// or https://")
+        if not url.hostname:
+            raise ValueError("it names no host")
+        if url.username or url.query or url.fragment:
+            raise ValueError("it may not have a user name, a query or a fragment")
+        if not re.fullmatch(r"[!-~]+", url.geturl()):
+            raise ValueError("it has a space or a character outside ASCII")
+        url.hostname.encode("idna")
+        if url.port == 0:
+            raise ValueError("its port is 0")
+    except ValueError as error:
+        raise CommandError(
+            f"the cache address {redact_urls(address)!r} is malformed: {error}"
+        ) from None
+    return url

@@ -1,0 +1,111 @@
+"""One start's compiler caches, and the files through which the agent and the hook talk."""
+
+import atexit
+import fcntl
+import itertools
+import json
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from warmstart_agent.errors import CommandError, cause
+from warmstart_agent.kinds import GRAPHS, KINDS
+
+WORKSPACE_VARIABLE = "WARMSTART_HOOK_WORKSPACE"
+
+
+class Workspace:
+    def __init__(self, slot: Path) -> None:
+        self.slot = slot
+        self.root = slot / "caches"
+        self.graphs = self.root / GRAPHS.directory
+        self.staging = self.root / "staging"
+        # What the hook needs to know. It is renamed to `gate` when restoring has ended, and vLLM
+        # waits for that before it reads any cache.
+        self.plan = self.root / "plan.pending.json"
+        self.gate = self.root / "plan.json"
+        self._journal = self.root / "journal.jsonl"
+        # Outside `root`, so that these outlive a reset.
+        self.on_trial = slot / "on-trial"  # names a restored entry until vLLM is ready
+        self.outbox = slot / "outbox"
+
+    def reset(self) -> None:
+        """Every start begins empty: leftovers were never verified, and may be another CPU's."""
+        shutil.rmtree(self.root, ignore_errors=True)
+        self.root.mkdir(mode=0o700)
+
+    def variables(self) -> dict[str, str]:
+        moved = (kind.variable for kind in KINDS.values() if kind.variable)
+        return {name: str(self.root / directory) for name, directory in moved}
+
+    def inventory(self) -> dict[str, set[str]]:
+        return {name: kind.files(self.root) for name, kind in KINDS.items()}
+
+    def record(self, event: str, **details: object) -> None:
+        """Append to the journal in one write, so that several ranks' lines never mix."""
+        line = json.dumps({"event": event, "pid": os.getpid(), **details}).encode() + b"\n"
+        with suppress(OSError), self._journal.open("ab", buffering=0) as journal:
+            journal.write(line)
+
+    def events(self, *names: str) -> list[dict[str, Any]]:
+        events = []
+        with suppress(FileNotFoundError):
+            for line in self._journal.read_bytes().splitlines():
+                with suppress(ValueError):  # cut short by a full disk, or still being written
+                    events.append(json.loads(line))
+        return [event for event in events if not names or event["event"] in names]
+
+
+def default_work_dir(user_cache: Path) -> Path:
+    # By host, because a home may be shared between machines that do not share locks.
+    preferred = user_cache / "work" / socket.gethostname()
+    with suppress(OSError):
+        preferred.mkdir(parents=True, exist_ok=True)
+        if os.access(preferred, os.W_OK):
+            return preferred
+    with _usable(preferred):
+        return _temporary(None)
+
+
+@contextmanager
+def claim_workspace(work_dir: Path) -> Iterator[Workspace]:
+    """The first slot that no other start holds, so that one work directory can serve many."""
+    with _usable(work_dir):
+        for number in itertools.count():
+            slot = work_dir / f"warmstart-{number}"
+            slot.mkdir(parents=True, exist_ok=True)
+            lock = (slot / "lock").open("w")
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                lock.close()
+                continue
+            except OSError:  # a file system without locks
+                slot = _temporary(work_dir)
+            break
+        workspace = Workspace(slot)
+        workspace.reset()
+    with lock:
+        yield workspace
+
+
+def _temporary(parent: Path | None) -> Path:
+    folder = tempfile.mkdtemp(prefix="warmstart-", dir=parent)
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+@contextmanager
+def _usable(work_dir: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CommandError(
+            f"cannot write to the work directory {work_dir}: {cause(error)}; "
+            "name another with --work-dir"
+        ) from None

@@ -1,0 +1,1 @@
+"""The cache service. Every module here is private: use `warmstart server`."""

@@ -1,0 +1,64 @@
+{{/* Leaves room for "-operator" within a label's 63 characters. */}}
+{{- define "warmstart.name" -}}
+{{- $name := ternary .Release.Name (printf "warmstart-%s" .Release.Name) (hasPrefix "warmstart" .Release.Name) -}}
+{{- $name | replace "." "-" | trunc 54 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "warmstart.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end -}}
+
+{{/* These three take a list of the root context and the component. */}}
+{{- define "warmstart.selector" -}}
+app.kubernetes.io/name: warmstart
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end -}}
+
+{{- define "warmstart.metadata" -}}
+name: {{ include "warmstart.name" (first .) }}-{{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "warmstart.selector" . | nindent 2 }}
+  app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+  app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end -}}
+
+{{/* A pod template, up to the fields that only its one container has. */}}
+{{- define "warmstart.pod" -}}
+{{- $root := first . }}
+{{- $values := get $root.Values (last .) -}}
+metadata:
+  labels:
+    {{- include "warmstart.selector" . | nindent 4 }}
+spec:
+  serviceAccountName: {{ include "warmstart.name" $root }}-{{ last . }}
+  # A Service's variables could pass for our options: WARMSTART_PORT, for one.
+  enableServiceLinks: false
+  imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
+  nodeSelector: {{ toJson $values.nodeSelector }}
+  tolerations: {{ toJson $values.tolerations }}
+  securityContext:
+    runAsNonRoot: true
+    fsGroup: 65532
+    fsGroupChangePolicy: OnRootMismatch
+    seccompProfile: {type: RuntimeDefault}
+  containers:
+    - name: {{ last . }}
+      image: {{ include "warmstart.image" $root | quote }}
+      imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+      resources: {{ toJson $values.resources }}
+      terminationMessagePolicy: FallbackToLogsOnError
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities: {drop: [ALL]}
+      startupProbe:
+        httpGet: {path: /healthz, port: http}
+        periodSeconds: 1
+        failureThreshold: 180
+      livenessProbe:
+        httpGet: {path: /healthz, port: http}
+        timeoutSeconds: 5
+        failureThreshold: 6
+{{- end -}}

@@ -1,0 +1,26 @@
+{{- $operator := list . "operator" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "warmstart.metadata" $operator | nindent 2 }}
+spec:
+  # There is no leader election, so there must never be two.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      {{- include "warmstart.selector" $operator | nindent 6 }}
+  template:
+    {{- include "warmstart.pod" $operator | nindent 4 }}
+          args:
+            - operator
+            - --cache=http://{{ include "warmstart.name" . }}-cache.{{ .Release.Namespace }}.svc:8470
+            - {{ printf "--agent-image=%s" (include "warmstart.image" .) | quote }}
+            - {{ printf "--vllm-image=%s" .Values.vllmImage | quote }}
+            - --health-port=8080
+          ports:
+            - {name: http, containerPort: 8080}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {}}

@@ -1,0 +1,21 @@
+# The operator, the cache service, and the agent that an init container copies into vLLM pods.
+#   docker build -f images/Dockerfile -t vllm-warmstart:0.1.0 .
+ARG BASE_IMAGE=docker.io/library/python:3.12-slim
+
+FROM ${BASE_IMAGE} AS build
+# pip reads these: set them to build from a mirror, or from a folder of wheels.
+ARG PIP_INDEX_URL
+ARG PIP_NO_INDEX
+ARG PIP_FIND_LINKS
+COPY pyproject.toml README.md LICENSE hack/requirements/lock.txt /src/
+COPY cachesvc /src/cachesvc
+COPY operator /src/operator
+RUN python3 -m venv /opt/warmstart \
+    && /opt/warmstart/bin/pip install --no-cache-dir -c /src/lock.txt '/src[server,operator]' \
+    && /opt/warmstart/bin/pip uninstall --yes pip setuptools
+
+FROM ${BASE_IMAGE}
+COPY --from=build /opt/warmstart /opt/warmstart
+ENV PATH=/opt/warmstart/bin:$PATH PYTHONUNBUFFERED=1
+USER 65532:65532
+ENTRYPOINT ["warmstart"]

@@ -1,0 +1,1 @@
+"""The Kubernetes operator. Every module here is private: use `warmstart operator`."""

@@ -1,0 +1,117 @@
+"""The one pod template from which both the Job and the serving pods come."""
+
+import json
+import re
+
+from warmstart_operator import names
+from warmstart_operator.merge import merged
+from warmstart_operator.resource import Object, Resource
+
+GPU = "nvidia.com/gpu"
+
+_ROOT = "/warmstart"
+_AGENT = f"{_ROOT}/agent"
+_HOME = "/home/vllm"
+_USER = 2000  # the vLLM image's own unprivileged user
+_RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+_SPLITS_THE_MODEL = re.compile(r"(--config|-[tpd]p|--(tensor|pipeline|data).parallel.size)(=|$)")
+STARTUP_SECONDS = 2 * 3600  # a large model's download and cold compile
+
+
+def pod_template(resource: Resource, role: str, agent_command: str) -> Object:
+    template: Object = merged(
+        {"spec": _pod(resource, agent_command)}, resource.spec.get("template", {})
+    )
+    own = {
+        "labels": resource.selector(role) | {names.MANAGED_BY_LABEL: names.MANAGER},
+        "annotations": {names.OWNER_ANNOTATION: resource.name},
+    }
+    default = {"annotations": {"kubectl.kubernetes.io/default-container": names.CONTAINER}}
+    return template | {"metadata": merged(merged(default, template.get("metadata", {})), own)}
+
+
+def _pod(resource: Resource, agent_command: str) -> Object:
+    pod: Object = {
+        # A Service named vllm would set VLLM_PORT to a URL, which vLLM rejects.
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": 60,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "initContainers": [_installer(resource)],
+        "containers": [_vllm(resource, agent_command)],
+        "volumes": [
+            {"name": "warmstart", "emptyDir": {}},
+            {"name": "warmstart-home", "emptyDir": {}},
+            {"name": "warmstart-tmp", "emptyDir": {}},
+            {"name": "warmstart-shm", "emptyDir": {"medium": "Memory"}},
+        ],
+    }
+    if resource.spec["gpus"]:
+        pod["tolerations"] = [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}]
+    return pod
+
+
+def _installer(resource: Resource) -> Object:
+    resources = {"cpu": "500m", "memory": "64Mi"}
+    return {
+        "name": "warmstart",
+        "image": resource.images["agent"],
+        "command": ["python3", "-m", "warmstart_agent.install", _AGENT],
+        "resources": {"requests": resources, "limits": resources},
+        "securityContext": _RESTRICTED | {"readOnlyRootFilesystem": True},
+        "volumeMounts": [{"name": "warmstart", "mountPath": _ROOT}],
+    }
+
+
+def _vllm(resource: Resource, agent_command: str) -> Object:
+    variables = {
+        "HOME": _HOME,
+        "USER": "vllm",  # Python cannot look up a UID that has no passwd entry
+        "WARMSTART_CACHE": resource.settings.cache_url,
+        "WARMSTART_NAMESPACE": resource.namespace,
+        "WARMSTART_WORK_DIR": f"{_ROOT}/work",
+        "WARMSTART_REPORT": f"{_ROOT}/report.json",
+    }
+    if agent_command == "run":
+        variables["WARMSTART_CACHE_MODE"] = resource.spec["cache"]["mode"]
+    health = {"httpGet": {"path": "/health", "port": names.PORT}, "timeoutSeconds": 5}
+    container: Object = {
+        "name": names.CONTAINER,
+        "image": resource.images["vllm"],
+        "command": ["python3", _AGENT, agent_command, "--", *_serve_command(resource.spec)],
+        "args": resource.spec.get("args", []),
+        "env": [{"name": name, "value": value} for name, value in variables.items()],
+        "ports": [{"name": "http", "containerPort": names.PORT}],
+        "startupProbe": health | {"periodSeconds": 1, "failureThreshold": STARTUP_SECONDS},
+        "readinessProbe": health | {"periodSeconds": 2},
+        "livenessProbe": health | {"periodSeconds": 10, "failureThreshold": 6},
+        # Services go on sending requests for a moment after a pod is told to end.
+        "lifecycle": {"preStop": {"sleep": {"seconds": 5}}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": _RESTRICTED,
+        "volumeMounts": [
+            {"name": "warmstart", "mountPath": _ROOT},
+            {"name": "warmstart-home", "mountPath": _HOME},
+            {"name": "warmstart-tmp", "mountPath": "/tmp"},
+            {"name": "warmstart-shm", "mountPath": "/dev/shm"},
+        ],
+    }
+    if resource.spec["gpus"]:
+        container["resources"] = {"limits": {GPU: str(resource.spec["gpus"])}}
+    return container
+
+
+def _serve_command(spec: Object) -> list[str]:
+    words = ["vllm", "serve", spec["model"]]
+    if "revision" in spec:
+        words.append(f"--revision={spec['revision']}")
+    if spec.get("compilationConfig"):
+        words.append(
+            f"--compilation-config={json.dumps(spec['compilationConfig'], sort_keys=True)}"
+        )
+    if spec["gpus"] > 1 and not any(map(_SPLITS_THE_MODEL.match, spec.get("args", ()))):
+        words.append(f"--tensor-parallel-size={spec['gpus']}")
+    return [word.replace("$", "$$") for word in words]  # or Kubernetes would expand $(NAME)

@@ -1,0 +1,75 @@
+"""A VllmDeployment as the builders see it. The CRD has filled in the spec's defaults."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from warmstart_agent.digests import digest
+from warmstart_operator import names
+
+Object = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    cache_url: str
+    agent_image: str
+    vllm_image: str
+
+
+@dataclass(frozen=True)
+class Resource:
+    body: Object
+    settings: Settings
+
+    @property
+    def name(self) -> str:
+        return str(self.body["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.body["metadata"]["namespace"])
+
+    @property
+    def child_name(self) -> str:
+        return names.child_name(self.name)
+
+    @property
+    def spec(self) -> Object:
+        return dict(self.body["spec"])
+
+    @property
+    def status(self) -> Object:
+        return dict(self.body.get("status") or {})
+
+    @property
+    def retry(self) -> str:
+        return str(self.body["metadata"].get("annotations", {}).get(names.RETRY_ANNOTATION, ""))
+
+    @property
+    def images(self) -> dict[str, str]:
+        """Kept in the status until the spec changes, so that an upgrade restarts no pod."""
+        spec = {field: value for field, value in self.spec.items() if field != "replicas"}
+        spec_hash = digest([spec, self.retry])[:16]
+        recorded: dict[str, str] = self.status.get("images", {})
+        if recorded.get("specHash") == spec_hash:
+            return recorded
+        return {
+            "vllm": spec.get("image") or self.settings.vllm_image,
+            "agent": self.settings.agent_image,
+            "specHash": spec_hash,
+        }
+
+    @property
+    def pools(self) -> list[Object]:
+        """The pools to prewarm."""
+        prewarm = self.spec["prewarm"]
+        if prewarm["policy"] == "Never" or self.spec["cache"]["mode"] == "Disabled":
+            return []
+        return list(prewarm.get("pools") or [{"name": "default"}])
+
+    def selector(self, role: str) -> dict[str, str]:
+        return {names.NAME_LABEL: self.child_name, names.ROLE_LABEL: role}
+
+    def owns(self, child: Object) -> bool:
+        owners = child["metadata"].get("ownerReferences", ())
+        return any(owner["uid"] == self.body["metadata"]["uid"] for owner in owners)

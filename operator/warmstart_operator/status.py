@@ -1,0 +1,125 @@
+"""The resource's status, as a pure function of what a reconcile found."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from warmstart_operator import names, pods
+from warmstart_operator.children import SERVE
+from warmstart_operator.pod import GPU
+from warmstart_operator.prewarm import PoolResult, State
+from warmstart_operator.resource import Object, Resource
+
+
+@dataclass(frozen=True)
+class Condition:
+    status: bool
+    reason: str
+    message: str
+    is_trouble: bool = False
+
+
+@dataclass
+class Findings:
+    pools: list[PoolResult] = field(default_factory=list)
+    deployment: Object | None = None
+    serving_pods: list[Object] = field(default_factory=list)
+    refusal: Condition | None = None  # a child that could not be made
+
+    @property
+    def may_roll_out(self) -> bool:
+        return all(pool.state in (State.WARM, State.COLD) for pool in self.pools)
+
+
+def conditions(resource: Resource, found: Findings) -> dict[str, Condition]:
+    prewarmed = _prewarmed(resource, found)
+    if found.refusal:
+        progressing = found.refusal
+    elif found.may_roll_out and found.deployment:
+        progressing = _rollout(found.deployment, found.serving_pods)
+    elif prewarmed.is_trouble:
+        progressing = Condition(False, "Held", prewarmed.message, is_trouble=True)
+    else:
+        progressing = Condition(True, "Prewarming", "the rollout waits for the prewarm")
+    done = progressing.reason == "Complete"
+    ready = Condition(done, "Available" if done else progressing.reason, progressing.message)
+    return {"Prewarmed": prewarmed, "Progressing": progressing, "Ready": ready}
+
+
+def _prewarmed(resource: Resource, found: Findings) -> Condition:
+    if not resource.pools:
+        return Condition(False, "Skipped", "prewarm.policy is Never or cache.mode is Disabled")
+    if found.refusal and len(found.pools) < len(resource.pools):
+        return found.refusal
+    for state in (State.FAILED, State.BLOCKED, State.RUNNING, State.COLD):
+        for pool in found.pools:
+            if pool.state is state:
+                message = f"pool {pool.name}: {pool.message}"
+                return Condition(False, pool.reason, message, is_trouble=state is not State.RUNNING)
+    return Condition(True, "Published", "every pool's entry is in the cache")
+
+
+def _rollout(deployment: Object, serving_pods: list[Object]) -> Condition:
+    status, wanted = deployment.get("status", {}), deployment["spec"]["replicas"]
+    counts = {status.get(n, 0) for n in ("replicas", "updatedReplicas", "availableReplicas")}
+    observed = status.get("observedGeneration", 0) >= deployment["metadata"]["generation"]
+    if observed and counts == {wanted}:
+        return Condition(False, "Complete", f"{wanted} of {wanted} pods are ready")
+    if refused := pods.condition(deployment, "ReplicaFailure"):
+        return Condition(False, "PodsRefused", refused["message"], is_trouble=True)
+    for pod in serving_pods:
+        if trouble := _pod_trouble(pod):
+            return trouble
+    return Condition(True, "RollingOut", "waiting for the pods to be ready")
+
+
+def _pod_trouble(pod: Object) -> Condition | None:
+    name = pod["metadata"]["name"]
+    if pod["metadata"].get("deletionTimestamp"):
+        return None
+    if (why := pods.unschedulable(pod)) is not None:
+        if GPU not in why:
+            return Condition(True, "WaitingForNode", f"pod {name}: {why}", is_trouble=True)
+        remedy = "Add a GPU, or set strategy.type to Recreate to stop the old pods first."
+        return Condition(True, "WaitingForGPU", f"pod {name}: {why} {remedy}", is_trouble=True)
+    if why := pods.cannot_start(pod):
+        return Condition(False, "CannotStart", f"pod {name}: {why}", is_trouble=True)
+    if crash := pods.last_crash(pod):
+        message = f"pod {name} keeps failing. Its log ends:\n{pods.last_lines(crash)}"
+        return Condition(False, "PodsFailing", message, is_trouble=True)
+    return None
+
+
+def status(
+    resource: Resource, found: Findings, current: dict[str, Condition], now: datetime
+) -> Object:
+    generation = resource.body["metadata"]["generation"]
+    counts = (found.deployment or {}).get("status", {})
+    listed = []
+    for kind, condition in current.items():
+        before = pods.condition(resource.body, kind)
+        unchanged = before.get("status") == str(condition.status)
+        since = before["lastTransitionTime"] if unchanged else now.strftime("%Y-%m-%dT%H:%M:%SZ")
+        listed.append(
+            {
+                "type": kind,
+                "status": str(condition.status),
+                "reason": condition.reason,
+                "message": condition.message,
+                "observedGeneration": generation,
+                "lastTransitionTime": since,
+            }
+        )
+    return {
+        "observedGeneration": generation,
+        "conditions": listed,
+        "pools": [pool.as_status() for pool in found.pools],
+        "images": resource.images,
+        "replicas": counts.get("replicas", 0),
+        "readyReplicas": counts.get("readyReplicas", 0),
+        "selector": selector_text(resource.selector(SERVE)),
+        "endpoint": f"http://{resource.child_name}.{resource.namespace}.svc:{names.PORT}",
+    }
+
+
+def selector_text(labels: dict[str, str]) -> str:
+    return ",".join(f"{name}={value}" for name, value in labels.items())

@@ -1,0 +1,52 @@
+"""The kopf wiring: any change to a resource or to one of its children wakes its reconcile.
+
+Only event handlers are used, so kopf adds no finalizer and keeps no state on the resource.
+"""
+
+from typing import Any
+
+import kopf
+
+from warmstart_operator import names
+from warmstart_operator.work_queue import WorkQueue
+
+_CHILDREN = (
+    ("apps", "v1", "deployments"),
+    ("batch", "v1", "jobs"),
+    ("", "v1", "services"),
+    ("", "v1", "pods"),
+)
+
+
+def watch(queue: WorkQueue, health_port: int | None) -> None:
+    registry = kopf.OperatorRegistry()
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False  # our events are for transitions, not for log lines
+    settings.scanning.disabled = True  # it would need to read every CRD and namespace
+    settings.watching.server_timeout = 300
+    settings.watching.client_timeout = 330
+    settings.watching.connect_timeout = 10
+
+    @kopf.on.login(registry=registry)
+    def log_in(**context: Any) -> kopf.ConnectionInfo | None:
+        return kopf.login_with_service_account(**context) or kopf.login_via_client(**context)
+
+    @kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=registry)
+    async def resource_changed(meta: kopf.Meta, **_: Any) -> None:
+        queue.wake((meta["namespace"], meta["name"]))
+
+    async def child_changed(meta: kopf.Meta, **_: Any) -> None:
+        if owner := meta.annotations.get(names.OWNER_ANNOTATION):
+            queue.wake((meta["namespace"], owner))
+
+    for child in _CHILDREN:
+        settings.watching.label_selectors[child] = f"{names.MANAGED_BY_LABEL}={names.MANAGER}"
+        kopf.on.event(*child, registry=registry, id=child[2])(child_changed)
+
+    kopf.run(
+        registry=registry,
+        settings=settings,
+        standalone=True,
+        clusterwide=True,
+        liveness_endpoint=f"http://0.0.0.0:{health_port}/healthz" if health_port else None,
+    )
