@@ -1,6 +1,7 @@
 """What a server answered to the fixed request, and whether two servers agree."""
 
 import math
+from collections.abc import Sized
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -46,7 +47,7 @@ def distances(first: Answers, second: Answers) -> dict[str, float]:
 
 def _step_distances(first: Answers, second: Answers) -> list[float]:
     """Decoding runs other graphs than a prompt does. Steps compare until a near tie parts them."""
-    found = []
+    found: list[float] = []
     steps = zip(first.tokens, second.tokens, first.top_logprobs, second.top_logprobs, strict=True)
     for token, other_token, top, other_top in steps:
         if token != other_token and len(top) == 1:  # with no runners-up, only the heights compare
@@ -63,7 +64,12 @@ def _step_distances(first: Answers, second: Answers) -> list[float]:
 
 
 def _shape(answers: Answers) -> tuple[object, ...]:
-    lists = (answers.prompt_logprobs, answers.tokens, answers.top_logprobs, answers.vector)
+    lists: tuple[Sized, ...] = (
+        answers.prompt_logprobs,
+        answers.tokens,
+        answers.top_logprobs,
+        answers.vector,
+    )
     return (answers.prompt, *map(len, lists))
 
 

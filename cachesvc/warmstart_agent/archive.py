@@ -32,8 +32,8 @@ def pack(kind: str, name: str, root: Path, files: Iterable[str], blob_dir: Path)
             with (root / relative).open("rb") as content:
                 tar.addfile(member, content)
             unpacked_size += member.size
-    with packing.open("rb") as raw:
-        sha256 = hashlib.file_digest(raw, "sha256").hexdigest()
+    with packing.open("rb") as packed:
+        sha256 = hashlib.file_digest(packed, "sha256").hexdigest()
     size = packing.replace(blob_dir / sha256).stat().st_size
     return Blob(kind, name, sha256, size, unpacked_size)
 

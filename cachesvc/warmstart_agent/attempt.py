@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from warmstart_agent.endpoint import Endpoint
@@ -22,6 +22,12 @@ from warmstart_agent.workspace import WORKSPACE_VARIABLE, Workspace
 POLL_SECONDS = 0.1
 _BOOT = Path(__file__).parent / "hook" / "boot"
 _HANDOVER_SECONDS = 5  # for a publish that is under way when vLLM ends
+
+
+def hooked_environment(workspace: Workspace, base: Mapping[str, str]) -> dict[str, str]:
+    python_path = os.pathsep.join(filter(None, [str(_BOOT), base.get("PYTHONPATH")]))
+    hook = {"PYTHONPATH": python_path, WORKSPACE_VARIABLE: str(workspace.slot)}
+    return {**base, **workspace.variables(), **hook}
 
 
 class Attempt:
@@ -46,7 +52,7 @@ class Attempt:
         self._endpoint = Endpoint(self.launch.command)
         # If the port answers already, that is another server; ours is up once it has not.
         self._port_was_free = not self._endpoint.is_healthy()
-        self.child = Child(self.launch.command.argv, self._environment())
+        self.child = Child(self.launch.command.argv, hooked_environment(self.workspace, os.environ))
         companion = threading.Thread(
             target=self._accompany, args=(when_ready, give_up), daemon=True
         )
@@ -78,11 +84,6 @@ class Attempt:
         report.ready_seconds = round(self.ready_at - self.launch.began, 2)
         report.phases = phases(self.workspace, self._launched, report.ready_seconds)
         return report
-
-    def _environment(self) -> dict[str, str]:
-        python_path = os.pathsep.join(filter(None, [str(_BOOT), os.environ.get("PYTHONPATH")]))
-        hook = {"PYTHONPATH": python_path, WORKSPACE_VARIABLE: str(self.workspace.slot)}
-        return {**os.environ, **self.workspace.variables(), **hook}
 
     def _accompany(
         self, when_ready: Callable[["Attempt"], None], give_up: Callable[[Restoration], bool]

@@ -1,4 +1,4 @@
-"""The two kinds of trouble: the user's, which stops the command, and the cache's, which does not."""
+"""Two kinds of trouble: the user's, which stops the command, and the cache's, which does not."""
 
 from enum import IntEnum, StrEnum
 

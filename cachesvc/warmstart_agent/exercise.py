@@ -1,4 +1,4 @@
-"""Varied requests, so that kernels which compile on first use do, and nothing unrun is published."""
+"""Varied requests, so that an entry has served and has the kernels that compile on first use."""
 
 from typing import Any
 

@@ -14,7 +14,7 @@ class Parser(argparse.ArgumentParser):
             prog=f"warmstart {command}",
             usage=usage,
             description=description,
-            epilog="Each option can also be set by a variable: WARMSTART_SOME_NAME for --some-name.",
+            epilog="Each option is also a variable: WARMSTART_SOME_NAME for --some-name.",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )

@@ -35,7 +35,7 @@ class Child:
     def __init__(self, argv: list[str], environment: Mapping[str, str]) -> None:
         self.ended = threading.Event()
         self.interrupted = False  # we were asked, by a signal, to end it
-        # A shell that ran `exec warmstart` leaves us its background jobs, which are not ours to end.
+        # A shell that ran `exec warmstart` leaves us background jobs that are not ours to end.
         self._inherited = _descendants()
         prctl = ctypes.CDLL(None).prctl
         prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -1,4 +1,4 @@
-"""A start that fails with restored files is tried once without them. If that works, they were bad."""
+"""A start that fails with restored files is tried once without them, to see if they were bad."""
 
 from collections.abc import Callable
 from contextlib import suppress

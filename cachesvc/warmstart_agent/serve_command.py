@@ -1,4 +1,4 @@
-"""A `vllm serve` command line, read without importing vLLM, so that equal meanings compare equal."""
+"""A `vllm serve` command line, read without importing vLLM, so that equal meanings are equal."""
 
 import ast
 import json

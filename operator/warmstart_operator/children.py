@@ -43,7 +43,7 @@ def job(resource: Resource, pool: Object) -> Object:
 
 def deployment(resource: Resource) -> Object:
     replicas, selector = resource.spec["replicas"], resource.selector(SERVE)
-    # On a full cluster a surge pod waits for ever, so surge only where the alternative is an outage.
+    # On a full cluster a surge pod waits for ever, so surge only to avoid an outage.
     surge = 0 if replicas > 1 else 1
     rolling = {"maxSurge": surge, "maxUnavailable": 1 - surge}
     return _child(resource, "apps/v1", "Deployment", resource.child_name, selector) | {

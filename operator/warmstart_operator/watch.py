@@ -3,7 +3,7 @@
 Only event handlers are used, so kopf adds no finalizer and keeps no state on the resource.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import kopf
 
@@ -47,6 +47,8 @@ def watch(queue: WorkQueue, health_port: int | None) -> None:
         registry=registry,
         settings=settings,
         standalone=True,
+        # kopf would look up the user's name, and our UID has no passwd entry.
+        identity=cast(Any, names.MANAGER),
         clusterwide=True,
         liveness_endpoint=f"http://0.0.0.0:{health_port}/healthz" if health_port else None,
     )

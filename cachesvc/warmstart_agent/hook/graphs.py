@@ -112,7 +112,7 @@ class _Graph:
 
 
 class FirstCall:
-    """Stands in for a module's compiled callable until its first use, so later calls cost nothing."""
+    """Stands in for a module's compiled callable until first used: later calls cost nothing."""
 
     def __init__(self, module: Any, stock: Any) -> None:
         self._module, self._stock = weakref.ref(module), stock

@@ -128,7 +128,7 @@ class Describer:
         parts = []
         for name, member in sorted(vars(cls).items()):
             member = member.fget if type(member) is property else member
-            member = member.__func__ if type(member) in (staticmethod, classmethod) else member
+            member = member.__func__ if isinstance(member, staticmethod | classmethod) else member
             if type(member) is types.FunctionType:
                 parts.append(f"{name} {self.function(member)}")
             elif not importable and not name.startswith("__"):
@@ -207,7 +207,7 @@ class Describer:
 def _state(value: Any) -> Any:
     for literal in (int, float, complex, str, bytes):
         if isinstance(value, literal):
-            return (literal.__getnewargs__(value), getattr(value, "__dict__", None))  # type: ignore[arg-type]
+            return (literal.__getnewargs__(value), getattr(value, "__dict__", None))  # type: ignore[union-attr]
     if isinstance(value, dataclasses.Field):
         return value.name
     try:

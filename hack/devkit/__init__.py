@@ -1,0 +1,1 @@
+"""What the demo, the benchmark and the tests share. It is not part of the package."""

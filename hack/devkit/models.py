@@ -1,0 +1,60 @@
+"""The models that the demo, the benchmark and the tests serve."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from devkit.local import ROOT, CheckError, run
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TINY = "tiny"
+
+# Without AVX-512, the default warm-up batch in bfloat16 takes minutes.
+_CPU_ARGUMENTS = ["--dtype", "float32", "--max-num-batched-tokens", "512"]
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str  # as given to vLLM
+    folder: Path
+    has_tokenizer: bool
+
+    @property
+    def arguments(self) -> list[str]:
+        if self.has_tokenizer:
+            return [*_CPU_ARGUMENTS, "--kv-cache-memory-bytes=512M"]
+        return [*_CPU_ARGUMENTS, "--kv-cache-memory-bytes=64M", "--skip-tokenizer-init"]
+
+    @property
+    def request(self) -> dict[str, Any]:
+        prompt = "The capital of France is" if self.has_tokenizer else [5, 17, 99, 3, 250]
+        return completion(prompt, 8)
+
+
+def completion(prompt: object, tokens: int) -> dict[str, Any]:
+    greedy = {"temperature": 0, "ignore_eos": True, "return_token_ids": True}
+    return {"prompt": prompt, "max_tokens": tokens, **greedy}
+
+
+def fetch_model(name: str, scratch: Path) -> Model:
+    """Download it now, so that no start's time includes that."""
+    if name == TINY:
+        return tiny_model(scratch / TINY)
+    if Path(name).is_dir():
+        return Model(name, Path(name), has_tokenizer=True)
+    from huggingface_hub import snapshot_download
+
+    try:
+        folder = snapshot_download(
+            name, allow_patterns=["*.json", "*.safetensors", "*.txt"], ignore_patterns=["onnx/*"]
+        )
+    except Exception as error:
+        raise CheckError(f"cannot download {name}: {error}") from None
+    return Model(name, Path(folder), has_tokenizer=True)
+
+
+def tiny_model(folder: Path) -> Model:
+    """A seeded Llama of two layers."""
+    run(sys.executable, ROOT / "tests/cases/twins/make_model.py", folder)
+    return Model(str(folder), folder, has_tokenizer=False)

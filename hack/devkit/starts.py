@@ -1,0 +1,129 @@
+"""Starting vLLM on an empty disk, with or without Warmstart, and timing its first answer."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from devkit.local import CheckError, free_port, running, wait_for
+from devkit.models import Model
+from warmstart_agent.endpoint import Endpoint
+from warmstart_agent.serve_command import parse_serve_command
+
+_START_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Start:
+    seconds: float  # from launch to the first answer
+    tokens: list[int]
+    text: str
+    report: dict[str, Any]
+    log: str
+    disk: Path
+
+
+@dataclass(frozen=True)
+class Prewarm:
+    exit_code: int
+    report: dict[str, Any]
+    log: str
+
+
+class Starter:
+    """Each start gets a new home, temporary folder and port. Only the weights are kept."""
+
+    def __init__(
+        self,
+        scratch: Path,
+        model: Model,
+        arguments: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        self._scratch, self._model = scratch, model
+        self._arguments, self._variables = list(arguments), dict(variables or {})
+
+    def stock(self) -> Start:
+        return self._serve(None, publish=False)
+
+    def run(self, cache: str | Path, *options: str, publish: bool = False) -> Start:
+        """With `publish`, wait until the agent has published, or has said why it will not."""
+        return self._serve(["run", "--cache", str(cache), *options], publish=publish)
+
+    def prewarm(self, cache: str | Path, *options: str) -> Prewarm:
+        with self._launched(["prewarm", "--cache", str(cache), *options]) as (process, _, disk):
+            return Prewarm(process.wait(_START_SECONDS), _report(disk), _log(disk))
+
+    def _serve(self, agent: list[str] | None, *, publish: bool) -> Start:
+        began = time.monotonic()
+        with self._launched(agent) as (process, endpoint, disk):
+
+            def is_ready() -> bool:
+                if process.poll() is not None:
+                    raise CheckError(f"vLLM ended with {process.returncode}:\n{_log(disk)[-6000:]}")
+                return endpoint.is_healthy()
+
+            wait_for("vLLM to be ready", is_ready, _START_SECONDS)
+            choice = endpoint.request("/v1/completions", self._model.request)["choices"][0]
+            seconds = time.monotonic() - began
+            if agent:
+                wait_for("the report", lambda: _report(disk), 60)
+            if publish:
+                wait_for("publishing", lambda: _publishing_ended(_report(disk)), 600)
+        return Start(seconds, choice["token_ids"], choice["text"], _report(disk), _log(disk), disk)
+
+    @contextmanager
+    def _launched(
+        self, agent: list[str] | None
+    ) -> Iterator[tuple[subprocess.Popen[bytes], Endpoint, Path]]:
+        disk = Path(tempfile.mkdtemp(prefix="disk-", dir=self._scratch))
+        serve = ["vllm", "serve", self._model.name, *self._model.arguments, *self._arguments]
+        serve += ["--host", "127.0.0.1", "--port", str(free_port())]
+        report = ["--report", str(disk / "report.json")]
+        command = ["warmstart", *agent, *report, "--", *serve] if agent else serve
+        # Not under `disk`: vLLM makes sockets here, and their paths must be short.
+        with (
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary,
+            running(command, disk / "log", env=self._environment(disk, temporary)) as process,
+        ):
+            yield process, Endpoint(parse_serve_command(serve)), disk
+
+    def _environment(self, disk: Path, temporary: str) -> dict[str, str]:
+        user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        kept = {"HF_HOME": os.path.join(user_cache, "huggingface"), **os.environ}
+        for name in ("VLLM_CACHE_ROOT", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+            kept.pop(name, None)
+        empty = {"HOME": str(disk), "XDG_CACHE_HOME": str(disk / ".cache"), "TMPDIR": temporary}
+        return kept | empty | self._variables
+
+
+def _publishing_ended(report: dict[str, Any]) -> bool:
+    return report["published"] or report["outcome"] == "hit" or "not published" in report["message"]
+
+
+def _report(disk: Path) -> dict[str, Any]:
+    path = disk / "report.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def _log(disk: Path) -> str:
+    return (disk / "log").read_text(errors="replace")
+
+
+def prewarm_or_fail(starter: Starter, cache: Path) -> None:
+    done = starter.prewarm(cache)
+    if done.exit_code:
+        raise CheckError(f"the prewarm exited with {done.exit_code}:\n{done.log[-6000:]}")
+
+
+def check_hit(warm: Start, cold: Start) -> None:
+    if warm.report["outcome"] != "hit":
+        raise CheckError(f"expected a hit, got {warm.report['outcome']}: {warm.report['message']}")
+    if warm.tokens != cold.tokens:
+        raise CheckError(f"the warm start answered {warm.tokens}, and the cold one {cold.tokens}")

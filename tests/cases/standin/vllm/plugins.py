@@ -1,0 +1,2 @@
+def load_general_plugins():
+    pass

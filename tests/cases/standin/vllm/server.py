@@ -1,0 +1,88 @@
+"""It "compiles" one kernel file, and behaves as a restored one tells it to.
+
+STANDIN_KERNEL   what to write in the file: good, crash, hang, kill-agent, fail-requests or garbage
+STANDIN_EXIT     exit with this code before serving
+STANDIN_WEIGHTS  seconds that loading the weights takes
+STANDIN_STARTS   a file to which each start appends its arguments
+"""
+
+import argparse
+import json
+import os
+import signal
+import sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from vllm.plugins import load_general_plugins
+from vllm.v1.worker.gpu_worker import Worker
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--host", default="")
+    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--api-key")
+    parser.add_argument("--enforce-eager", action="store_true")
+    parser.add_argument("--compilation-config", type=json.loads, default={})
+    options, _ = parser.parse_known_args()
+    if log := os.environ.get("STANDIN_STARTS"):
+        with open(log, "a") as starts:
+            print(json.dumps(sys.argv[1:]), file=starts)
+    load_general_plugins()
+    if code := os.environ.get("STANDIN_EXIT"):
+        print("stand-in: cannot serve this model", file=sys.stderr)
+        sys.exit(int(code))
+    Worker().load_model(float(os.environ.get("STANDIN_WEIGHTS", 0)))
+    kernel = _load_or_compile()
+    if kernel == "crash":
+        os.kill(os.getpid(), signal.SIGSEGV)
+    if kernel == "kill-agent":
+        os.kill(os.getppid(), signal.SIGKILL)
+    if kernel in ("hang", "kill-agent"):
+        signal.pause()
+    Handler.options, Handler.kernel = options, kernel
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    ThreadingHTTPServer((options.host, options.port), Handler).serve_forever()
+
+
+def _load_or_compile():
+    if "TRITON_CACHE_DIR" not in os.environ:
+        return "good"
+    kernel = Path(os.environ["TRITON_CACHE_DIR"], "kernel", "code")
+    if kernel.exists():
+        return kernel.read_text()
+    kernel.parent.mkdir(parents=True)
+    kernel.write_text(os.environ.get("STANDIN_KERNEL", "good"))
+    return "good"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self._answer({"data": [{"id": "standin", "max_model_len": 64}]})
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.kernel == "fail-requests":
+            return self.send_error(500)
+        garbage = self.kernel == "garbage" or self.options.compilation_config.get("garbage")
+        token, count = 9 if garbage else 7, request["max_tokens"]
+        choice = {
+            "text": "",
+            "prompt_token_ids": [5, 6],
+            "prompt_logprobs": [None, {"6": {"logprob": -1.0}}],
+            "token_ids": [token] * count,
+            "logprobs": {"top_logprobs": [{f"token_id:{token}": -0.5, "token_id:1": -2}] * count},
+        }
+        return self._answer({"choices": [choice]})
+
+    def _answer(self, document):
+        key = self.options.api_key
+        if key and self.path != "/health" and self.headers["Authorization"] != f"Bearer {key}":
+            return self.send_error(401)
+        self.send_response(200)
+        self.end_headers()
+        return self.wfile.write(json.dumps(document).encode())
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,6 @@
+import time
+
+
+class Worker:
+    def load_model(self, seconds):
+        time.sleep(seconds)

@@ -1,0 +1,96 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+from support.models import python_path
+from support.needs import need_vllm
+from support.paths import CASES
+from warmstart_agent.answers import Answers
+from warmstart_agent.attempt import hooked_environment
+from warmstart_agent.files import write_json
+from warmstart_agent.key import LaunchKey
+from warmstart_agent.publish import pack
+from warmstart_agent.restore import restore
+from warmstart_agent.store.bucket import BucketStore
+from warmstart_agent.store.folder import Folder
+from warmstart_agent.workspace import Workspace
+
+KEY = LaunchKey({"version": 1, "hardware": {}, "software": {}, "variables": {}})
+# With no model, vLLM would turn on a pass that only its CUDA build has.
+CONFIG = {"splitting_ops": ["aten::mm"], "pass_config": {"fuse_rope_kvcache_cat_mla": False}}
+
+
+@dataclass
+class Start:
+    right: dict
+    graphs: dict
+    workspace: Workspace
+
+    @property
+    def wrong(self):
+        return [path for path, right in self.right.items() if not right]
+
+    @property
+    def compiled(self):
+        return {p: g["message"] for p, g in self.graphs.items() if g["source"] == "compiled"}
+
+
+class Blocks:
+    """Starts of run_blocks.py that share a store, each in a new process on an empty disk."""
+
+    def __init__(self, folder, piecewise, variables):
+        self.folder, self.variables, self.count = folder, variables, 0
+        self.store = BucketStore(Folder(folder / "store"), "default")
+        self.path = [CASES, *([CASES / "piecewise"] if piecewise else [])]
+
+    def start(
+        self,
+        variant=0,
+        cases=(),
+        config=None,
+        variables=None,
+        tamper=None,
+        launch=None,
+        folder=CASES,
+    ):
+        self.count += 1
+        workspace = Workspace(self.folder / f"start-{self.count}")
+        workspace.slot.mkdir()
+        workspace.reset()
+        restore(self.store, KEY.digest, workspace, timeout=60)
+        if tamper:
+            tamper(workspace)
+        write_json(
+            workspace.gate, {"prefix": sys.prefix, "launch": KEY.environment | (launch or {})}
+        )
+        base = {
+            **os.environ,
+            **python_path(*self.path),
+            "PYTHONHASHSEED": str(self.count),
+            **self.variables,
+            **(variables or {}),
+        }
+        output = workspace.slot / "right.json"
+        config = json.dumps(CONFIG | (config or {}))
+        command = [sys.executable, folder / "run_blocks.py", output, str(variant), config, *cases]
+        subprocess.run(command, env=hooked_environment(workspace, base), check=True, timeout=900)
+        assert not workspace.events("unsupported")
+        graphs = {graph["prefix"]: graph for graph in workspace.events("graph")}
+        return Start(json.loads(output.read_text()), graphs, workspace)
+
+    def publish(self, start):
+        pack(start.workspace, KEY, "default", Answers()).publish(self.store, timeout=60)
+        start.workspace.reset()
+        return start
+
+
+@pytest.fixture(scope="module")
+def make_blocks(tmp_path_factory):
+    need_vllm()
+    return lambda piecewise, **variables: Blocks(
+        tmp_path_factory.mktemp("blocks"), piecewise, variables
+    )

@@ -1,0 +1,28 @@
+import os
+import shutil
+import sys
+
+from devkit.local import run
+from support.entries import KEY, empty_workspace
+from support.needs import need_vllm
+from support.paths import CASES
+from warmstart_agent.answers import Answers
+from warmstart_agent.publish import pack
+from warmstart_agent.restore import restore
+from warmstart_agent.store.address import open_store
+
+
+def test_a_restored_kernel_is_not_compiled_again_under_another_path(tmp_path):
+    def was_cached(workspace):
+        return run(
+            sys.executable, CASES / "compile_triton.py", env=os.environ | workspace.variables()
+        )
+
+    need_vllm()
+    store = open_store(str(tmp_path / "store"), "default")
+    old, new = empty_workspace(tmp_path / "old"), empty_workspace(tmp_path / "new")
+    assert was_cached(old) == "False\n"
+    pack(old, KEY, "default", Answers()).publish(store, 60)
+    shutil.rmtree(old.slot)
+    restore(store, KEY.digest, new, 60)
+    assert was_cached(new) == "True\n"

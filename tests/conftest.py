@@ -1,0 +1,54 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from devkit.local import seal_environment
+from support import servers
+
+seal_environment()
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the whole matrix")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI", "").lower() not in ("", "0", "false"):
+        report.outcome = "failed"
+        report.longrepr = f"under CI, a skip is a failure: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="module")
+def minio(tmp_path_factory):
+    with servers.Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def redis_server(tmp_path_factory):
+    with servers.Redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory, minio, redis_server):
+    with servers.cache_service(tmp_path_factory.mktemp("service"), minio, redis_server) as server:
+        yield server
+
+
+@pytest.fixture
+def quick_packing(monkeypatch):
+    """No compiler writes to a test's own files, so there is nothing to wait for."""
+    monkeypatch.setattr("warmstart_agent.publish._SETTLE_SECONDS", 0)

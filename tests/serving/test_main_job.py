@@ -1,0 +1,67 @@
+"""Real vLLM, on its default compile path, against the service on real S3 and Redis."""
+
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+
+from devkit.local import free_port
+from devkit.starts import Starter
+from support.models import reference_tokens, variant_of
+
+# All that may differ in a new pod. Starter also changes the home, the work directory and the port.
+OTHER_ARGUMENTS = [
+    *("--served_model_name", "other", "--api-key=secret", "--max-logprobs", "7"),
+    *("--override-generation-config", '{"temperature": 0.5}', "--dtype=float"),
+]
+OTHER_VARIABLES = {
+    "PYTHONHASHSEED": "7",
+    "HOSTNAME": "other",
+    "VLLM_LOGGING_LEVEL": "WARNING",
+    "VLLM_ENGINE_READY_TIMEOUT_S": "999",
+    "VLLM_NIXL_SIDE_CHANNEL_PORT": "5999",
+    "VLLM_BUILD_COMMIT": "abc",
+    "VLLM_MAX_N_SEQUENCES": "9",
+}
+
+
+@pytest.fixture(scope="module")
+def two_models(tiny, service, tmp_path_factory):
+    """They have equal shapes and weights, and differ in a constant that is compiled in."""
+    scratch = tmp_path_factory.mktemp("two")
+    models = [tiny, variant_of(tiny, scratch / "other", rms_norm_eps=1.0)]
+
+    def first_start(model):
+        return Starter(scratch, model).run(service.url, publish=True)
+
+    def new_pod(model):
+        return Starter(scratch, model, OTHER_ARGUMENTS, OTHER_VARIABLES).run(service.url)
+
+    with ThreadPoolExecutor() as both:
+        cold, warm = list(both.map(first_start, models)), list(both.map(new_pod, models))
+    return SimpleNamespace(cold=cold, warm=warm, right=reference_tokens(*models))
+
+
+def test_each_first_start_compiles_and_publishes(two_models):
+    for start in two_models.cold:
+        assert (start.report["outcome"], start.report["published"]) == ("miss", True), start.log
+    assert [start.tokens for start in two_models.cold] == two_models.right
+
+
+def test_each_model_hits_its_own_graph(two_models):
+    assert two_models.right[0] != two_models.right[1]
+    assert [start.tokens for start in two_models.warm] == two_models.right
+    for start in two_models.warm:
+        assert start.report["outcome"] == "hit", start.report["message"]
+        assert [(g["tag"], g["rank"], g["source"]) for g in start.report["graphs"]] == [
+            ("backbone", 0, "cache")
+        ]
+        assert start.report["kinds"]["inductor"]["restored"] > 0
+        assert "warmstart: hit, 1 graph, " in start.log
+
+
+def test_with_the_service_down_it_compiles_serves_and_says_why(tiny, two_models, tmp_path):
+    start = Starter(tmp_path, tiny).run(f"http://127.0.0.1:{free_port()}")
+    assert start.tokens == two_models.right[0]
+    assert (start.report["outcome"], start.report["reason"]) == ("miss", "CacheUnavailable")
+    assert "Connection refused" in start.report["message"]

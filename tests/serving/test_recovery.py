@@ -1,0 +1,74 @@
+"""Real vLLM with an entry that is whole, and yet of no use."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from devkit.starts import Starter
+from support.entries import empty_workspace
+from support.models import reference_tokens
+from warmstart_agent.answers import Answers
+from warmstart_agent.key import LaunchKey
+from warmstart_agent.publish import pack
+from warmstart_agent.restore import restore
+from warmstart_agent.store.address import open_store
+
+pytestmark = pytest.mark.full
+
+
+def republish(cache, report, change):
+    store, workspace = open_store(str(cache), "default"), empty_workspace(cache.parent / "edit")
+    entry = restore(store, report["launch_key"], workspace, 60).entry
+    change(workspace)
+    draft = pack(workspace, LaunchKey(entry.inputs), "default", Answers())
+    draft.publish(store, 60)
+    return draft.manifest.id
+
+
+def test_kernels_that_break_the_start_are_dropped_and_quarantined(tiny, tmp_path):
+    def break_kernels(workspace):
+        for kernel in workspace.root.glob("inductor/*/*.main.so"):
+            kernel.write_bytes(kernel.read_bytes()[:4096])
+
+    starter, cache = Starter(tmp_path, tiny), tmp_path / "cache"
+    cold = starter.run(cache, publish=True)
+    bad = republish(cache, cold.report, break_kernels)
+    start = starter.run(cache, publish=True)
+    assert (start.tokens, start.report["reason"]) == (cold.tokens, "RestoredStartFailed")
+    assert [path.parent.name for path in cache.rglob("quarantine.json")] == [bad]
+
+
+def test_two_ranks_load_together_or_compile_together(tiny, tmp_path):
+    def lose_rank_one(workspace):
+        shutil.rmtree(next(workspace.graphs.glob("*_rank1_*")))
+
+    def sources(start):
+        return [(graph["rank"], graph["reason"]) for graph in start.report["graphs"]]
+
+    starter = Starter(tmp_path, tiny, ["--tensor-parallel-size=2"], {"OMP_NUM_THREADS": "1"})
+    cache = tmp_path / "cache"
+    cold = starter.run(cache, publish=True)
+    warm = starter.run(cache)
+    assert (warm.report["outcome"], sources(warm)) == ("hit", [(0, "Restored"), (1, "Restored")])
+    republish(cache, cold.report, lose_rank_one)
+    uneven = starter.run(cache)
+    assert sources(uneven) == [(0, "RanksDisagree"), (1, "NoGraph")]
+    assert [cold.tokens, warm.tokens, uneven.tokens] == reference_tokens(tiny) * 3
+
+
+def test_a_hub_model_hits_in_another_home_and_misses_once_its_revision_moves(tiny, tmp_path):
+    def start(home, commit, **options):
+        repository = tmp_path / home / "hub/models--test--tiny"
+        shutil.copytree(tiny.folder, repository / "snapshots" / commit)
+        (repository / "refs").mkdir()
+        (repository / "refs/main").write_text(commit)
+        variables = {"HF_HOME": str(tmp_path / home), "HF_HUB_OFFLINE": "1"}
+        starter = Starter(tmp_path, replace(tiny, name="test/tiny"), variables=variables)
+        return starter.run(tmp_path / "cache", **options).report
+
+    assert start("one", "a" * 40, publish=True)["published"]
+    assert start("two", "a" * 40)["outcome"] == "hit"
+    moved = start("three", "b" * 40)
+    assert f"revision: {'a' * 40} -> {'b' * 40}" in moved["message"], json.dumps(moved)

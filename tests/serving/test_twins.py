@@ -1,0 +1,57 @@
+"""The models of tests/cases/twins, for which stock vLLM answers 468, 470, 131."""
+
+import pytest
+
+from devkit.starts import Starter
+from support.models import TRACED, python_path, variant_of
+from support.paths import CASES
+
+# What --enforce-eager answers.
+RIGHT = {
+    "bias": [260, 152, 283],
+    "scale": [158, 432, 496],
+    "tag": [158, 432, 496],
+    "env": [77, 472, 325],
+}
+PATHS = {
+    "cpu": python_path(CASES / "twins"),
+    "piecewise": python_path(CASES / "twins", CASES / "piecewise"),
+}
+PATHS |= {f"{name}-traced": variables | TRACED for name, variables in PATHS.items()}
+
+
+def in_full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+def twin_model(tiny, tmp_path, twin):
+    return variant_of(tiny, tmp_path / twin, architectures=["TwinLlama"], twin=twin)
+
+
+# tests/compile has every kind of difference on every path; here each twin and path comes once.
+@pytest.mark.parametrize(
+    ("twin", "path"),
+    [("tag", "piecewise"), in_full("bias", "cpu-traced"), in_full("scale", "piecewise-traced")],
+)
+def test_each_module_hits_its_own_artifact(tiny, tmp_path, twin, path):
+    starter = Starter(tmp_path, twin_model(tiny, tmp_path, twin), variables=PATHS[path])
+    cold = starter.run(tmp_path / "cache", publish=True)
+    assert (cold.tokens[:3], cold.report["published"]) == (RIGHT[twin], True), cold.report
+    warm = starter.run(tmp_path / "cache")
+    assert (warm.tokens, warm.report["outcome"]) == (cold.tokens, "hit"), warm.report
+    assert [(graph["tag"], graph["prefix"]) for graph in warm.report["graphs"]] == [
+        ("backbone", "model"),
+        ("backbone", "first"),
+        ("second" if twin == "tag" else "backbone", "second"),
+    ]
+
+
+@pytest.mark.full
+def test_a_variable_that_vllm_does_not_know_is_a_changed_fact(tiny, tmp_path):
+    model = twin_model(tiny, tmp_path, "env")
+    Starter(tmp_path, model, variables=PATHS["cpu"]).run(tmp_path / "cache", publish=True)
+    changed = PATHS["cpu"] | {"TWIN_GAIN": "-2"}
+    start = Starter(tmp_path, model, variables=changed).run(tmp_path / "cache")
+    assert start.tokens[:3] == RIGHT["env"]
+    assert (start.report["outcome"], start.report["reason"]) == ("partial", "FactChanged")
+    assert "GAIN: 1.0 -> -2.0" in start.report["message"]

@@ -1,0 +1,31 @@
+import json
+import os
+import shutil
+import sys
+from dataclasses import replace
+
+from devkit.local import run
+from support.paths import CASES
+
+TRACED = {"VLLM_USE_AOT_COMPILE": "0"}
+
+
+def variant_of(model, folder, **config):
+    """The same weights under another config.json."""
+    shutil.copytree(model.folder, folder)
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | config))
+    return replace(model, name=str(folder), folder=folder)
+
+
+def reference_tokens(*models):
+    request = models[0].request
+    asked = json.dumps(request["prompt"]), str(request["max_tokens"])
+    folders = [model.folder for model in models]
+    return json.loads(run(sys.executable, CASES / "reference_tokens.py", *asked, *folders))
+
+
+def python_path(*folders):
+    """Ahead of the caller's own, through which hack/test-next-vllm brings another vLLM."""
+    listed = [*map(str, folders), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(listed)}

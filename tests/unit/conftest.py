@@ -1,0 +1,79 @@
+import json
+import os
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from devkit.local import free_port, running, wait_for
+from support.paths import CASES, WARMSTART
+
+STANDIN = CASES / "standin"
+
+
+class Agent:
+    """The real `warmstart` command and hook around the stand-in for vLLM."""
+
+    def __init__(self, folder):
+        self.folder, self.port = folder, free_port()
+        self.store, self.report_file = folder / "store", folder / "report.json"
+        self.variables = {
+            "PATH": f"{STANDIN / 'bin'}:{os.environ['PATH']}",
+            "PYTHONPATH": str(STANDIN),
+            "XDG_CACHE_HOME": str(folder / "home"),
+            "WARMSTART_CACHE": str(self.store),
+            "WARMSTART_REPORT": str(self.report_file),
+            "STANDIN_STARTS": str(folder / "starts"),
+        }
+
+    def command(self, name, arguments=(), model="m"):
+        address = ["--host=127.0.0.1", f"--port={self.port}"]
+        return [WARMSTART, name, "--", "vllm", "serve", model, *address, *arguments]
+
+    def environment(self, variables):
+        return {**os.environ, **self.variables, **variables}
+
+    def finish(self, name, *arguments, **variables):
+        command, environment = self.command(name, arguments), self.environment(variables)
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+
+    @contextmanager
+    def serving(self, *arguments, model="m", **variables):
+        self.report_file.unlink(missing_ok=True)
+        (self.folder / "log").unlink(missing_ok=True)
+        command = self.command("run", arguments, model)
+        with running(command, self.folder / "log", env=self.environment(variables)) as process:
+            wait_for("the report", self.report_file.exists, 30, 0.02)
+            yield process
+
+    def serve(self, *arguments, until="ready in", **options):
+        with self.serving(*arguments, **options):
+            wait_for(f"{until!r} in the log", lambda: until in self.log, 30, 0.02)
+        return self.report
+
+    def fill(self, *arguments, **options):
+        return self.serve(*arguments, until="warmstart: published", **options)
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    @property
+    def report(self):
+        return json.loads(self.report_file.read_text())
+
+    @property
+    def manifests(self):
+        paths = sorted(self.store.glob("v1/*/entries/*/manifest.json"), key=os.path.getmtime)
+        return [json.loads(path.read_text()) for path in paths]
+
+    def take_starts(self):
+        starts = self.folder / "starts"
+        lines = starts.read_text().splitlines() if starts.exists() else []
+        starts.unlink(missing_ok=True)
+        return [json.loads(line) for line in lines]
+
+
+@pytest.fixture
+def agent(tmp_path):
+    return Agent(tmp_path)

@@ -1,0 +1,184 @@
+"""Packing, storing and restoring."""
+
+import io
+import json
+import tarfile
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.entries import KEY, draft_of, empty_workspace, files_in, workspace_with
+from warmstart_agent import archive
+from warmstart_agent.answers import Answers
+from warmstart_agent.artifacts import Artifact, Identity
+from warmstart_agent.errors import CacheError
+from warmstart_agent.manifest import Blob, Manifest
+from warmstart_agent.publish import SPARE_VARIANTS, pack
+from warmstart_agent.restore import restore
+from warmstart_agent.store.bucket import BucketStore
+from warmstart_agent.store.folder import Folder
+
+pytestmark = pytest.mark.usefixtures("quick_packing")
+
+FILES = {"inductor/ab/kernel.so": b"\x7fELF", "vllm/modelinfos/llama.json": b"{}"}
+
+
+@pytest.fixture
+def store(tmp_path):
+    return BucketStore(Folder(tmp_path / "store"), "default")
+
+
+@pytest.fixture
+def restored(store, tmp_path):
+    def restore_it():
+        workspace = empty_workspace(tmp_path / "new")
+        return restore(store, KEY.digest, workspace, 30).miss, files_in(workspace)
+
+    return restore_it
+
+
+def test_what_is_private_or_temporary_is_left_out(store, restored, tmp_path):
+    left_out = ["inductor/locks/a", "inductor/a.tmp", "vllm/gpu_p2p_access_cache.json"]
+    draft_of(tmp_path / "old", FILES | dict.fromkeys(left_out, b"x")).publish(store, 30)
+    assert restored() == (None, FILES)
+
+
+def test_tritons_absolute_paths_follow_the_move(store, restored, tmp_path):
+    group = json.dumps({"child_paths": {"k.cubin": "/gone/triton/AB/k.cubin"}}).encode()
+    draft_of(tmp_path / "old", {"triton/AB/__grp__k.json": group}).publish(store, 30)
+    moved = json.loads(restored()[1]["triton/AB/__grp__k.json"])
+    assert moved["child_paths"] == {"k.cubin": str(tmp_path / "new/caches/triton/AB/k.cubin")}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda blob: blob.unlink(),
+        lambda blob: blob.write_bytes(blob.read_bytes()[:-9]),
+        # In gzip's time stamp, which only our digest covers.
+        lambda blob: blob.write_bytes((data := blob.read_bytes())[:4] + b"\1" + data[5:]),
+    ],
+    ids=["missing", "truncated", "one-bit"],
+)
+def test_one_damaged_blob_restores_nothing(store, restored, tmp_path, damage):
+    draft = draft_of(tmp_path / "old", FILES)
+    draft.publish(store, 30)
+    damage(next((tmp_path / "store").rglob(draft.manifest.blobs[-1].sha256)))
+    miss, files = restored()
+    assert (miss.reason, files) == ("CorruptEntry", {})
+
+
+def test_kernels_for_another_cpu_are_refused(store, restored, tmp_path):
+    draft = draft_of(tmp_path / "old", {"inductor/ab/k.main.cpp": b""})
+    assert draft.manifest.cpu
+    replace(draft, manifest=replace(draft.manifest, cpu="another")).publish(store, 30)
+    miss, files = restored()
+    assert ("built for another CPU" in str(miss), files) == (True, {})
+
+
+def test_an_entry_copied_under_another_key_is_refused(store, tmp_path):
+    draft_of(tmp_path / "old", FILES).publish(store, 30)
+    keys = tmp_path / "store/v1/default/keys"
+    (keys / KEY.digest).rename(keys / ("f" * 64))
+    with pytest.raises(CacheError, match="another namespace or launch key"):
+        store.lookup("f" * 64)
+
+
+def test_a_few_unused_variants_of_a_graph_are_kept(tmp_path):
+    workspace, identity = workspace_with(tmp_path / "old", {}), Identity("backbone", "model", 0)
+    variants = [Artifact.new(workspace.graphs, identity) for _ in range(SPARE_VARIANTS + 3)]
+    for artifact in variants:
+        artifact.seal({"tag": "backbone", "prefix": "model", "rank": 0})
+    workspace.record("graph", artifact=variants[0].name)
+    kept = {graph.blob for graph in pack(workspace, KEY, "default", Answers()).manifest.graphs}
+    assert kept == {artifact.name for artifact in [variants[0], *variants[-SPARE_VARIANTS:]]}
+
+
+def test_a_file_that_is_still_being_written_is_not_packed_half_done(
+    store, restored, tmp_path, monkeypatch
+):
+    workspace = workspace_with(tmp_path / "old", {"inductor/k.so": b"half"})
+    rests = [b" and the rest"]
+
+    def compiler_goes_on(_):
+        while rests:
+            with (workspace.root / "inductor/k.so").open("ab") as file:
+                file.write(rests.pop())
+
+    monkeypatch.setattr("time.sleep", compiler_goes_on)
+    pack(workspace, KEY, "default", Answers()).publish(store, 30)
+    assert restored()[1] == {"inductor/k.so": b"half and the rest"}
+
+
+names = st.text(st.characters(exclude_characters="/\0", codec="utf-8"), min_size=1, max_size=40)
+
+
+@given(
+    st.dictionaries(
+        names.filter(lambda name: name.strip(".")), st.binary(max_size=2000), max_size=5
+    )
+)
+def test_any_files_survive_packing(tmp_path_factory, files):
+    folder = tmp_path_factory.mktemp("any")
+    blob = archive.pack("k", "k", workspace_with(folder / "a", files).root, files, folder)
+    workspace = empty_workspace(folder / "b")
+    with (folder / blob.sha256).open("rb") as packed:
+        archive.unpack(blob, packed, workspace.root)
+    assert files_in(workspace) == files
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "size"),
+    [
+        ("../out", tarfile.REGTYPE, 1),
+        ("{tmp}/out", tarfile.REGTYPE, 1),
+        ("link", tarfile.SYMTYPE, 0),
+        ("big", tarfile.REGTYPE, 11),
+    ],
+)
+def test_unpacking_stays_inside_its_folder_and_size(tmp_path, name, kind, size):
+    member = tarfile.TarInfo(name.format(tmp=tmp_path))
+    member.type, member.size, member.linkname = kind, size, "/"
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
+        tar.addfile(member, io.BytesIO(bytes(size)))
+    packed.seek(0)
+    with pytest.raises(CacheError):
+        archive.unpack(Blob("k", "k", "", 0, 10), packed, tmp_path / "in")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"format": 2}, "NewerFormat"),
+        ({"format": "1"}, "CorruptEntry"),
+        ({"id": "../../x"}, "CorruptEntry"),
+        (
+            {
+                "blobs": [
+                    {
+                        "kind": "graphs",
+                        "name": "..",
+                        "sha256": "a" * 64,
+                        "size": 1,
+                        "unpacked_size": 1,
+                    }
+                ]
+            },
+            "CorruptEntry",
+        ),
+        ({"blobs": [None]}, "CorruptEntry"),
+        ({"checks": None}, "CorruptEntry"),
+    ],
+)
+def test_a_bad_manifest_is_refused_with_a_reason(tmp_path, change, reason):
+    document = json.loads(draft_of(tmp_path / "old", FILES).manifest.encode())
+    assert (
+        Manifest.decode(json.dumps(document | {"a_later_field": 1}).encode()).id == document["id"]
+    )
+    with pytest.raises(CacheError) as refusal:
+        Manifest.decode(json.dumps(document | change).encode())
+    assert refusal.value.reason == reason

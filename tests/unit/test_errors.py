@@ -1,0 +1,64 @@
+import os
+import subprocess
+
+import pytest
+
+from support.paths import WARMSTART
+
+SERVE = ["--", "vllm", "serve", "m"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "said"),
+    [
+        ([], 2, "no command: choose one of run"),
+        (["walk"], 2, "unknown command 'walk'"),
+        (["run"], 2, "no command to start"),
+        (["prewarm", "--"], 2, "no command to start"),
+        (["run", "vllm", "serve", "m"], 2, "give it after --"),
+        (["run", "--cahce", "x", *SERVE], 2, "unknown argument --cahce"),
+        (["run", "--", "no-such-program"], 127, "command not found: no-such-program"),
+        (["prewarm", "--", "/no/vllm", "serve", "m"], 127, "command not found: /no/vllm"),
+        (["run", "--work-dir", "/proc/work", *SERVE], 2, "work directory /proc/work"),
+        (["prewarm", "--work-dir", "/dev/null", *SERVE], 2, "work directory /dev/null"),
+        (["run", "--report", "/proc/report", *SERVE], 2, "cannot write the report /proc/report"),
+        (["run", "--report", "/dev/null", *SERVE], 2, "not a plain file"),
+        (["run", "--cache", "htp://cache", *SERVE], 2, "starts with http://"),
+        (["run", "--cache", "http:/cache", *SERVE], 2, "names no host"),
+        (["run", "--cache", "http//cache", *SERVE], 2, "starts with http://"),
+        (["run", "--cache", "cache:8470", *SERVE], 2, "starts with http://"),
+        (["run", "--cache", "http://cache:port", *SERVE], 2, "'http://cache:port' is malformed"),
+        (["run", "--cache", "http://[::1", *SERVE], 2, "is malformed"),
+        (["run", "--cache", "http://a b", *SERVE], 2, "it has a space"),
+        (["run", "--cache", "s3://bucket", *SERVE], 2, "through `warmstart server`"),
+        (["run", "--cache", "http://me:s3cr3t@cache", *SERVE], 2, "'http://***@cache'"),
+        (["run", "--namespace", "../x", *SERVE], 2, "--namespace: '../x'"),
+        (["run", "--hang-timeout", "soon", *SERVE], 2, "not a positive number"),
+        (["run", *SERVE, "--config", "/no.yaml"], 2, "cannot read the --config file /no.yaml"),
+        (["run", *SERVE, "-cc", "{oops"], 2, "takes one JSON object or Python dictionary"),
+        (["server", "--store", "gs://bucket"], 2, "neither a folder nor s3://"),
+        (["server", "--store", "/proc/store"], 2, "cannot write to the store /proc/store"),
+        (["server", "--redis", "http://redis"], 2, "the Redis address is malformed"),
+        (["operator", "--cache=http://cache"], 2, "--agent-image is required"),
+    ],
+)
+def test_bad_input_gets_one_line_that_names_the_cause(arguments, code, said, agent):
+    done = subprocess.run(
+        [WARMSTART, *arguments],
+        env=agent.environment({}),
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert done.returncode == code
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("warmstart: error: ")
+    assert said in line
+
+
+def test_a_missing_extra_names_its_install_command(tmp_path):
+    (tmp_path / "uvicorn.py").write_text("raise ModuleNotFoundError(name='uvicorn')")
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    done = subprocess.run([WARMSTART, "server"], env=environment, capture_output=True, text=True)
+    assert "needs uvicorn" in done.stderr
+    assert "pip install '.[server]'" in done.stderr

@@ -1,0 +1,140 @@
+import json
+import os
+import sys
+
+import pytest
+
+from warmstart_agent.key import launch_key
+from warmstart_agent.key.hardware import cpu, hardware
+from warmstart_agent.key.software import Installation
+from warmstart_agent.serve_command import parse_serve_command
+
+
+@pytest.fixture
+def site(tmp_path):
+    (tmp_path / "site").mkdir()
+    return tmp_path / "site"
+
+
+@pytest.fixture
+def key(site):
+    def compute(*arguments, model="m"):
+        command = parse_serve_command(["vllm", "serve", model, *arguments])
+        return launch_key(command, Installation("3.12.0", "/venv", [site]))
+
+    return compute
+
+
+def install(site, *rows, name="kernels-1.0"):
+    (site / f"{name}.dist-info").mkdir(exist_ok=True)
+    (site / f"{name}.dist-info/RECORD").write_text("\n".join(rows))
+    return site / f"{name}.dist-info"
+
+
+def test_a_package_rebuilt_under_the_same_version_differs(site, key):
+    install(site, "kernels.so,sha256=one,1")
+    before = key().digest
+    install(site, "kernels.so,sha256=two,1")
+    assert key().digest != before
+
+
+def test_another_install_of_the_same_wheel_does_not(site, key):
+    install(site, "a.py,sha256=a,1", "b.py,sha256=b,1", "../../bin/tool,sha256=here,1")
+    before = key().digest
+    rows = ["b.py,sha256=b,1", "__pycache__/a.pyc,,", "kernels-1.0.dist-info/INSTALLER,sha256=uv,2"]
+    install(site, *rows, "a.py,sha256=a,1", "../../bin/tool,sha256=there,1")
+    install(site, "x.py,sha256=x,1", name="vllm_warmstart-9")
+    assert key().digest == before
+
+
+def test_an_editable_install_counts_by_its_contents(site, key, tmp_path):
+    (tmp_path / "my src").mkdir()
+    origin = {"url": (tmp_path / "my src").as_uri(), "dir_info": {"editable": True}}
+    (install(site) / "direct_url.json").write_text(json.dumps(origin))
+    (tmp_path / "my src/model.py").write_text("gain = 1")
+    before = key().digest
+    (tmp_path / "my src/model.py").write_text("gain = 2")
+    assert key().digest != before
+
+
+def test_the_software_is_that_of_vllms_own_interpreter(tmp_path):
+    (tmp_path / "python3").write_text("""#!/bin/sh\necho '["3.14.0", "/other", ["/other/lib"]]'""")
+    (tmp_path / "python3").chmod(0o755)
+    (tmp_path / "vllm").write_text(f"#!{tmp_path}/python3\n")
+    assert Installation.of(str(tmp_path / "vllm")).prefix == "/other"
+    (tmp_path / "vllm").write_text(f"#!{sys.executable}\n")
+    assert Installation.of(str(tmp_path / "vllm")).prefix == sys.prefix
+
+
+def test_a_config_edited_in_place_differs(key, tmp_path):
+    (tmp_path / "config.json").write_text('{"eps": 1}')
+    before = key(model=str(tmp_path)).digest
+    (tmp_path / "config.json").write_text('{"eps": 2}')
+    assert key(model=str(tmp_path)).digest != before
+
+
+@pytest.mark.parametrize(
+    "name", ["VLLM_UNHEARD_OF", "TORCHINDUCTOR_FREEZING", "ATEN_CPU_CAPABILITY", "TRITON_X", "CXX"]
+)
+def test_variables_that_compilers_read_count(key, monkeypatch, name):
+    before = key().digest
+    monkeypatch.setenv(name, "1")
+    assert key().digest != before
+
+
+def test_a_pods_own_variables_do_not(key, monkeypatch):
+    before = key().digest
+    for (
+        name
+    ) in """HOSTNAME HOME PYTHONHASHSEED VLLM_HOST_IP VLLM_NIXL_SIDE_CHANNEL_PORT VLLM_API_KEY
+            VLLM_LOGGING_LEVEL VLLM_ENGINE_READY_TIMEOUT_S VLLM_BUILD_COMMIT VLLM_MAX_N_SEQUENCES
+            CUDA_VISIBLE_DEVICES TRITON_CACHE_DIR VLLM_SERVICE_HOST VLLM_PORT_8000_TCP_ADDR
+            """.split():  # noqa: SIM905
+        monkeypatch.setenv(name, "other")
+    assert key().digest == before
+
+
+def test_secrets_count_but_are_not_recorded(key, monkeypatch):
+    def with_secret(secret):
+        monkeypatch.setenv("VLLM_PLUGIN_PASSWORD", secret)
+        monkeypatch.setenv("VLLM_PLUGIN_URL", f"https://me:{secret}@host/x?signature={secret}")
+        return key("--hf-token", secret, "--additional-config", json.dumps({"access_key": secret}))
+
+    assert "s3cr3t" not in json.dumps(with_secret("s3cr3t").inputs)
+    assert with_secret("one").digest != with_secret("two").digest
+
+
+def test_the_instruction_set_counts_exactly_and_mitigations_do_not(tmp_path):
+    def with_flags(flags):
+        (tmp_path / "cpuinfo").write_text(f"model\t: 1\nflags\t: {flags}\n\nmodel\t: 1\n")
+        return cpu(tmp_path / "cpuinfo")
+
+    assert with_flags("avx2") != with_flags("avx2 avx512f")
+    assert with_flags("sse avx2") == with_flags("avx2 md_clear hypervisor sse")
+
+
+@pytest.fixture
+def gpus(tmp_path, monkeypatch):
+    """The hardware, as read from an nvidia-smi that prints the given lines."""
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+    def read(*lines, link="NV18", **options):
+        matrix = f"\tGPU0\tGPU1\tCPU Affinity\nGPU0\t X \t{link}\t0-7\nGPU1\t{link}\t X \t8-15"
+        listing = "\n".join(lines)
+        (tmp_path / "nvidia-smi").write_text(
+            f'#!/bin/sh\nif [ "$1" = topo ]; then echo "{matrix}"; else echo "{listing}"; fi'
+        )
+        (tmp_path / "nvidia-smi").chmod(0o755)
+        return hardware(**{"cpu_build": False, "several_ranks": False, **options})
+
+    return read
+
+
+def test_the_gpus_model_driver_and_links_count(gpus):
+    h100 = "NVIDIA H100 80GB HBM3, 9.0, 580.65"
+    assert gpus(h100) == gpus(h100, h100, link="PHB")
+    assert gpus(h100) != gpus("NVIDIA H200, 9.0, 580.65")
+    assert gpus(h100) != gpus("NVIDIA H100 80GB HBM3, 9.0, 575.57")
+    assert gpus(h100, several_ranks=True)["interconnect"] == ["NV18"]
+    assert gpus(h100, link="SYS", several_ranks=True)["interconnect"] == ["PCIe"]
+    assert gpus(h100, cpu_build=True) == {"cpu": cpu()}

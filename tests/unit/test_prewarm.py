@@ -1,0 +1,64 @@
+import json
+
+from devkit.local import free_port
+
+
+def test_it_proves_the_entry_publishes_it_and_then_finds_it_there(agent):
+    assert agent.finish("prewarm").returncode == 0
+    assert len(agent.take_starts()) == 2
+    assert agent.report["published"]
+    assert agent.finish("prewarm").returncode == 0
+    assert len(agent.take_starts()) == 1
+    assert [manifest["checks"] for manifest in agent.manifests] == [["restored", "served"]]
+    assert agent.serve()["outcome"] == "hit"
+
+
+def test_it_makes_the_checks_that_a_pods_entry_lacks(agent):
+    agent.fill("-cc.mode=3")
+    agent.take_starts()
+    assert agent.finish("prewarm", "-cc.mode=3").returncode == 0
+    assert ["--enforce-eager" in start for start in agent.take_starts()] == [False, True]
+    assert agent.manifests[-1]["checks"] == ["eager", "restored", "served"]
+
+
+def test_an_unreachable_cache_exits_10(agent):
+    done = agent.finish("prewarm", WARMSTART_CACHE=f"http://127.0.0.1:{free_port()}")
+    assert done.returncode == 10
+    assert "Connection refused" in done.stderr.splitlines()[-1]
+
+
+def test_an_entry_that_crashes_or_answers_otherwise_exits_11(agent):
+    for kernel, said in (("crash", "exited with code 139"), ("garbage", "answers otherwise")):
+        done = agent.finish("prewarm", STANDIN_KERNEL=kernel)
+        assert done.returncode == 11
+        assert said in done.stderr.splitlines()[-1]
+    assert agent.manifests == []
+
+
+def test_an_unsupported_command_exits_12(agent):
+    assert agent.finish("prewarm", "--headless").returncode == 12
+
+
+def test_a_failing_vllm_exits_20(agent):
+    done = agent.finish("prewarm", STANDIN_EXIT="1")
+    assert done.returncode == 20
+    assert "cannot serve this model" in done.stderr
+
+
+def test_garbage_from_a_compilation_config_exits_21(agent, tmp_path):
+    (tmp_path / "own/vllm/config").mkdir(parents=True)  # a vLLM whose config has this key
+    (tmp_path / "own/vllm/config/compilation.py").write_text(
+        "class CompilationConfig: garbage: bool"
+    )
+    path = f"{agent.variables['PYTHONPATH']}:{tmp_path / 'own'}"
+    done = agent.finish("prewarm", "-cc", "{'garbage': True}", PYTHONPATH=path)
+    assert done.returncode == 21
+    assert json.loads(agent.take_starts()[0][-1]) == {"garbage": True}
+    assert agent.manifests == []
+
+
+def test_an_entry_that_fails_requests_is_replaced(agent):
+    agent.fill(STANDIN_KERNEL="fail-requests")
+    assert agent.finish("prewarm").returncode == 0
+    assert len(list(agent.store.glob("v1/*/entries/*/quarantine.json"))) == 1
+    assert agent.serve()["outcome"] == "hit"

@@ -1,0 +1,105 @@
+import socket
+
+import pytest
+
+from devkit.local import free_port
+
+
+def test_a_miss_publishes_and_the_next_start_hits(agent):
+    cold = agent.fill()
+    assert (cold["outcome"], cold["reason"], cold["published"]) == ("miss", "NoEntry", True)
+    warm = agent.serve()
+    assert (warm["version"], warm["outcome"], warm["published"]) == (1, "hit", False)
+    assert warm["kinds"]["triton"] == {"restored": 1, "new": 0}
+    assert sum(warm["phases"].values()) == pytest.approx(warm["ready_seconds"], abs=0.02)
+    assert agent.log.startswith("warmstart: hit, 0 graphs, 0.0 MB in ")
+    assert len(agent.log.splitlines()) == 1
+
+
+def test_the_default_cache_is_a_folder_under_the_users_cache_directory(agent):
+    agent.fill(WARMSTART_CACHE="")
+    assert list((agent.folder / "home/warmstart/store/v1/default/keys").iterdir())
+
+
+def test_another_model_or_namespace_misses(agent):
+    agent.fill()
+    assert agent.serve(model="other")["reason"] == "NoEntry"
+    assert agent.serve(WARMSTART_NAMESPACE="other")["reason"] == "NoEntry"
+
+
+def test_an_api_key_is_used_and_never_stored(agent):
+    agent.fill("--api-key", "s3cr3t", VLLM_SOME_TOKEN="s3cr3t")
+    assert "s3cr3t" not in str(agent.manifests) + agent.log + str(agent.report)
+
+
+def test_read_only_restores_and_does_not_publish(agent):
+    with agent.serving(WARMSTART_CACHE_MODE="ReadOnly"):
+        pass  # on its way out, the agent lets a publish finish
+    assert agent.manifests == []
+    agent.fill()
+    assert agent.serve(WARMSTART_CACHE_MODE="ReadOnly")["outcome"] == "hit"
+
+
+@pytest.mark.parametrize(
+    "variables", [{"WARMSTART_CACHE_MODE": "Disabled"}, {"VLLM_DISABLE_COMPILE_CACHE": "1"}]
+)
+def test_a_disabled_cache_is_bypassed(agent, variables):
+    report = agent.serve(until="bypass", **variables)
+    assert (report["outcome"], report["reason"]) == ("bypass", "Disabled")
+    assert not agent.store.exists()
+
+
+def test_a_vllm_whose_hook_points_have_moved_is_bypassed(agent, tmp_path):
+    moved = tmp_path / "moved"
+    (moved / "vllm/v1/worker").mkdir(parents=True)
+    standin = agent.variables["PYTHONPATH"]
+    (moved / "vllm/__init__.py").write_text(
+        f"__path__.append({standin + '/vllm'!r})\nimport vllm.compilation.decorators"
+    )
+    (moved / "vllm/compilation").mkdir()
+    (moved / "vllm/compilation/decorators.py").write_text("")
+    (moved / "torch.py").write_text("")
+    report = agent.serve(PYTHONPATH=str(moved))
+    assert (report["outcome"], report["reason"]) == ("bypass", "UnsupportedVllm")
+    assert agent.manifests == []
+
+
+def test_a_service_that_refuses_costs_a_compile(agent):
+    address = f"http://127.0.0.1:{free_port()}"
+    report = agent.serve(until="not published", WARMSTART_CACHE=address)
+    assert (report["outcome"], report["reason"]) == ("miss", "CacheUnavailable")
+    assert f"{address}: Connection refused" in report["message"]
+
+
+def test_a_silent_service_costs_a_compile(agent):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        report = agent.serve(WARMSTART_CACHE=address, WARMSTART_CACHE_MODE="ReadOnly")
+    assert report["reason"] == "CacheUnavailable"
+    assert "the look-up took more than 4 s" in report["message"]
+
+
+def test_a_damaged_entry_is_healed_by_the_next_start(agent):
+    agent.fill()
+    (blob,) = agent.store.glob("v1/*/entries/*/blobs/*")
+    blob.write_bytes(blob.read_bytes()[:-1])
+    assert agent.fill()["reason"] == "CorruptEntry"
+    assert agent.serve()["outcome"] == "hit"
+
+
+def test_two_starts_can_share_a_work_directory(agent, tmp_path):
+    agent.fill()
+    work = str(tmp_path / "work $x 'é'")
+    with agent.serving(WARMSTART_WORK_DIR=work):
+        agent.port = free_port()
+        assert agent.serve(model="other", WARMSTART_WORK_DIR=work)["outcome"] == "miss"
+        assert len(list(tmp_path.glob("work*/*/caches/triton/kernel/code"))) == 2
+
+
+def test_a_sitecustomize_of_the_images_own_still_runs(agent, tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(
+        "import os\nif 'TRITON_CACHE_DIR' in os.environ: os.environ['STANDIN_EXIT'] = '42'"
+    )
+    path = f"{tmp_path / 'site'}:{agent.variables['PYTHONPATH']}"
+    assert agent.finish("run", PYTHONPATH=path).returncode == 42
