@@ -21,6 +21,7 @@ from warmstart_agent.workspace import WORKSPACE_VARIABLE, Workspace
 
 POLL_SECONDS = 0.1
 _BOOT = Path(__file__).parent / "hook" / "boot"
+_PROBE_SECONDS = 2  # from listening to answering
 _HANDOVER_SECONDS = 5  # for a publish that is under way when vLLM ends
 
 
@@ -112,12 +113,21 @@ class Attempt:
             # A rename of a file that exists needs no free space.
             self.workspace.plan.rename(self.workspace.gate)
 
+    def _serves_out_of_reach(self) -> bool:
+        """A server that we cannot probe, as behind client certificates, must not pass for hung."""
+        return any(
+            event["pid"] == self.child.pid and time.monotonic() - event["at"] > _PROBE_SECONDS
+            for event in self.workspace.events("listening")
+        )
+
     def _becomes_ready(self) -> bool:
         watchdog = Watchdog(self.workspace, self.child, self.launch.settings.hang_timeout)
         while not self.child.ended.wait(POLL_SECONDS):
             if not self._endpoint.is_healthy():
                 self._port_was_free = True
             elif self._port_was_free or self.workspace.events("weights"):
+                return True
+            if self._serves_out_of_reach():
                 return True
             if self.restoration.entry and watchdog.is_hung():
                 self.hung = True

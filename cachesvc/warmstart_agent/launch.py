@@ -12,7 +12,7 @@ from warmstart_agent.key.software import Installation
 from warmstart_agent.report import clear_report
 from warmstart_agent.serve_command import COMPILATION_CONFIG, ServeCommand
 from warmstart_agent.settings import Settings, user_cache_dir
-from warmstart_agent.workspace import default_work_dir
+from warmstart_agent.workspace import check_work_dir, default_work_dir
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ def check_invocation(settings: Settings) -> None:
     program = settings.argv[0]
     if not shutil.which(program) and not Path(program).exists():
         raise CommandError(f"command not found: {program}", ExitCode.COMMAND_NOT_FOUND)
+    if settings.work_dir:
+        check_work_dir(settings.work_dir)
     if settings.report:
         clear_report(settings.report)
 

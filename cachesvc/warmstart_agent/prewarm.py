@@ -3,7 +3,13 @@
 import shutil
 from dataclasses import dataclass, replace
 
-from warmstart_agent.answers import EAGER_TOLERANCE, SAME_CODE_TOLERANCE, Answers, disagreement
+from warmstart_agent.answers import (
+    EAGER_TOLERANCE,
+    SAME_CODE_TOLERANCE,
+    Answers,
+    disagreement,
+    distances,
+)
 from warmstart_agent.attempt import Attempt
 from warmstart_agent.endpoint import RequestError
 from warmstart_agent.errors import CacheError, CommandError, ExitCode, Reason
@@ -178,6 +184,8 @@ def _compare_with_eager(launch: Launch, workspace: Workspace, compiled: _Served)
         if compiled.entry:
             quarantine(launch, compiled.entry.id, message)
         raise CommandError(f"{message}; change the compilation config", ExitCode.WRONG_OUTPUT)
+    drift = max(distances(compiled.answers, eager.answers).values())
+    say(f"the eager start agrees, to within {drift:.3g}")
 
 
 def _start(

@@ -78,6 +78,10 @@ class Child:
         if not self.ended.wait(_STOP_GRACE_SECONDS):
             self._signal(signal.SIGKILL)
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def processes(self) -> set[int]:
         return _descendants(except_below=self._inherited)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from warmstart_agent.artifacts import Artifact
 from warmstart_agent.errors import CacheError, CommandError, Reason, cause
-from warmstart_agent.files import replacing, write_json
+from warmstart_agent.files import check_writable, write_json
 from warmstart_agent.kinds import GRAPHS
 from warmstart_agent.log import counted, megabytes, say
 from warmstart_agent.restore import Restoration
@@ -61,9 +61,7 @@ def clear_report(path: Path) -> None:
     if path.is_symlink() or (path.exists() and not path.is_file()):
         raise CommandError(f"cannot write the report {path}: it is not a plain file")
     try:
-        with replacing(path.with_name(f".{path.name}.probe")):
-            pass
-        path.with_name(f".{path.name}.probe").unlink()
+        check_writable(path.parent)
         path.unlink(missing_ok=True)
     except OSError as error:
         raise CommandError(f"cannot write the report {path}: {cause(error)}") from None

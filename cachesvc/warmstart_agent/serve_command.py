@@ -41,6 +41,7 @@ _ALIASES = {
     "--device-memory-utilization": "gpu-memory-utilization",
 }
 _DTYPES = {"half": "float16", "float": "float32"}
+_MODES = ("NONE", "STOCK_TORCH_COMPILE", "DYNAMO_TRACE_ONCE", "VLLM_COMPILE")
 _RANK_COUNTS = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
 _SIZE_NAME = re.compile(r"max-.*|.*-bytes")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([kKmMgGtT])")
@@ -83,7 +84,7 @@ def parse_serve_command(argv: list[str]) -> ServeCommand:
     from_file = _options(list(_from_file(config_file))) if isinstance(config_file, str) else {}
     options = from_file | typed
     for name in _NO_HTTP_SERVER:
-        if name in options:
+        if options.get(name):
             message = f"--{name.lstrip('-')} starts no HTTP server of vLLM's own"
             raise CacheError(Reason.UNSUPPORTED_COMMAND, message)
     model = options.pop("model", None)
@@ -155,7 +156,18 @@ def _options(arguments: list[_Argument]) -> dict[str, Any]:
         dotted[COMPILATION_CONFIG] = _merged(
             options[COMPILATION_CONFIG], dotted[COMPILATION_CONFIG]
         )
-    return options | dotted
+    options |= dotted
+    if COMPILATION_CONFIG in options:
+        options[COMPILATION_CONFIG] = _with_modes_by_one_name(options[COMPILATION_CONFIG])
+    return options
+
+
+def _with_modes_by_one_name(config: dict[str, Any]) -> dict[str, Any]:
+    modes = {key: config[key] for key in ("mode", "cudagraph_mode") if key in config}
+    modes = {key: mode.upper() for key, mode in modes.items() if isinstance(mode, str)}
+    if modes.get("mode") in _MODES:
+        modes["mode"] = _MODES.index(modes["mode"])
+    return config | modes
 
 
 def _merged(base: Any, over: Any) -> Any:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from warmstart_agent.errors import CommandError, cause
+from warmstart_agent.files import check_writable
 from warmstart_agent.kinds import GRAPHS, KINDS
 
 WORKSPACE_VARIABLE = "WARMSTART_HOOK_WORKSPACE"
@@ -65,11 +66,15 @@ def default_work_dir(user_cache: Path) -> Path:
     # By host, because a home may be shared between machines that do not share locks.
     preferred = user_cache / "work" / socket.gethostname()
     with suppress(OSError):
-        preferred.mkdir(parents=True, exist_ok=True)
-        if os.access(preferred, os.W_OK):
-            return preferred
+        check_writable(preferred)
+        return preferred
     with _usable(preferred):
         return _temporary(None)
+
+
+def check_work_dir(work_dir: Path) -> None:
+    with _usable(work_dir):
+        check_writable(work_dir)
 
 
 @contextmanager

@@ -4,13 +4,13 @@ import argparse
 import logging
 import os
 import socket
-import tempfile
 from pathlib import Path
 
 import uvicorn
 
 from warmstart_agent.digests import digest
 from warmstart_agent.errors import CommandError, cause
+from warmstart_agent.files import check_writable
 from warmstart_agent.options import Parser, port
 from warmstart_agent.settings import default_store_folder
 from warmstart_agent.store.bucket import Bucket
@@ -79,8 +79,7 @@ def _bucket(options: argparse.Namespace) -> Bucket:
 
 def _folder(root: Path) -> Folder:
     try:
-        root.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=root).close()
+        check_writable(root)
     except OSError as error:
         raise CommandError(f"cannot write to the store {root}: {cause(error)}") from None
     return Folder(root)

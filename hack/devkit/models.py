@@ -1,7 +1,9 @@
 """The models that the demo, the benchmark and the tests serve."""
 
+import json
+import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -58,3 +60,16 @@ def tiny_model(folder: Path) -> Model:
     """A seeded Llama of two layers."""
     run(sys.executable, ROOT / "tests/cases/twins/make_model.py", folder)
     return Model(str(folder), folder, has_tokenizer=False)
+
+
+def variant_of(model: Model, folder: Path, **config: object) -> Model:
+    """The same weights under another config.json."""
+    shutil.copytree(model.folder, folder)
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | config))
+    return replace(model, name=str(folder), folder=folder)
+
+
+def twin_of(tiny: Model, folder: Path, twin: str) -> Model:
+    """One of the models of tests/cases/twins."""
+    return variant_of(tiny, folder, architectures=["TwinLlama"], twin=twin)

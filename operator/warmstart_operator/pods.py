@@ -51,5 +51,5 @@ def last_crash(pod: Object) -> Object:
     return {}
 
 
-def last_lines(ended: Object, count: int = 5) -> str:
+def last_lines(ended: Object, count: int = 10) -> str:
     return "\n".join(ended.get("message", "").strip().splitlines()[-count:])[-1000:]

@@ -11,6 +11,7 @@ import functools
 import os
 import types
 
+import numpy as np
 import torch
 from torch import nn
 from vllm.compilation.backends import set_model_tag
@@ -79,6 +80,9 @@ class Mode(enum.Enum):
 @dataclasses.dataclass
 class Options:
     gain: float
+
+    def get(self):
+        return self.gain
 
 
 Pair = collections.namedtuple("Pair", "gain other")
@@ -212,6 +216,34 @@ def same_object(v):
 
 
 @case(INSTANCE_CASES)
+def layer_in_a_set(v):
+    one, other = Gain(), Gain()
+    return Block(
+        lambda self: pick(self.one in self.chosen), one=one, other=other, chosen={(one, other)[v]}
+    )
+
+
+@case(INSTANCE_CASES)
+def numpy_array_shape(v):
+    return Block(lambda self: float(self.table.shape[0]), table=np.zeros(2 + v))
+
+
+@case(INSTANCE_CASES)
+def torch_function(v):
+    return Block(lambda self: pick(self.act is torch.tanh), act=(torch.tanh, nn.functional.silu)[v])
+
+
+@case(INSTANCE_CASES)
+def attribute_of_a_torch_layer(v):
+    return Block(lambda self: self.act.negative_slope, act=nn.LeakyReLU(GAINS[v]))
+
+
+@case(INSTANCE_CASES)
+def method_of_another_object(v):
+    return Block(lambda self: self.get(), get=Options(GAINS[v]).get)
+
+
+@case(INSTANCE_CASES)
 def training_flag(v):
     return Block(lambda self: pick(self.training)).train(v == 0)
 
@@ -302,6 +334,18 @@ def global_constant(v):
 def variable_read_while_tracing(v):
     os.environ["BLOCK_GAIN"] = str(GAINS[v])
     return Block(lambda self: float(os.environ.get("BLOCK_GAIN", "1")))
+
+
+@case(START_CASES)
+def class_attribute(v):
+    Options.shared = GAINS[v]
+    return Block(lambda self: self.options.shared, options=Options(0.0))
+
+
+@case(START_CASES)
+def attribute_of_an_enum_member(v):
+    Mode.UP.gain = GAINS[v]
+    return Block(lambda self: self.mode.gain, mode=Mode.UP)
 
 
 class Wrapped(Gain):

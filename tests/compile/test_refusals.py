@@ -84,7 +84,7 @@ def test_a_users_cache_dir_and_plugin_list_do_not_go_round_the_hook(
 
 
 def test_nothing_is_shared_under_freezing(make_blocks):
-    blocks = make_blocks(piecewise=False, TORCHINDUCTOR_FREEZING="1")
+    blocks = make_blocks(piecewise=False, TORCHINDUCTOR_FREEZING="1", **TRACED)
     start = blocks.start(cases=["float_attribute"])
     assert start.wrong == []
     with pytest.raises(CacheError, match="freezing folds weights"):

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from devkit.local import free_port
+from devkit.models import variant_of
 from devkit.starts import Starter
-from support.models import reference_tokens, variant_of
+from support.models import reference_tokens
 
 # All that may differ in a new pod. Starter also changes the home, the work directory and the port.
 OTHER_ARGUMENTS = [

@@ -2,8 +2,9 @@
 
 import pytest
 
+from devkit.models import twin_of
 from devkit.starts import Starter
-from support.models import TRACED, python_path, variant_of
+from support.models import TRACED, python_path
 from support.paths import CASES
 
 # What --enforce-eager answers.
@@ -24,17 +25,13 @@ def in_full(*values):
     return pytest.param(*values, marks=pytest.mark.full)
 
 
-def twin_model(tiny, tmp_path, twin):
-    return variant_of(tiny, tmp_path / twin, architectures=["TwinLlama"], twin=twin)
-
-
 # tests/compile has every kind of difference on every path; here each twin and path comes once.
 @pytest.mark.parametrize(
     ("twin", "path"),
     [("tag", "piecewise"), in_full("bias", "cpu-traced"), in_full("scale", "piecewise-traced")],
 )
 def test_each_module_hits_its_own_artifact(tiny, tmp_path, twin, path):
-    starter = Starter(tmp_path, twin_model(tiny, tmp_path, twin), variables=PATHS[path])
+    starter = Starter(tmp_path, twin_of(tiny, tmp_path / "model", twin), variables=PATHS[path])
     cold = starter.run(tmp_path / "cache", publish=True)
     assert (cold.tokens[:3], cold.report["published"]) == (RIGHT[twin], True), cold.report
     warm = starter.run(tmp_path / "cache")
@@ -48,7 +45,7 @@ def test_each_module_hits_its_own_artifact(tiny, tmp_path, twin, path):
 
 @pytest.mark.full
 def test_a_variable_that_vllm_does_not_know_is_a_changed_fact(tiny, tmp_path):
-    model = twin_model(tiny, tmp_path, "env")
+    model = twin_of(tiny, tmp_path / "model", "env")
     Starter(tmp_path, model, variables=PATHS["cpu"]).run(tmp_path / "cache", publish=True)
     changed = PATHS["cpu"] | {"TWIN_GAIN": "-2"}
     start = Starter(tmp_path, model, variables=changed).run(tmp_path / "cache")

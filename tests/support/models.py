@@ -1,21 +1,11 @@
 import json
 import os
-import shutil
 import sys
-from dataclasses import replace
 
 from devkit.local import run
 from support.paths import CASES
 
 TRACED = {"VLLM_USE_AOT_COMPILE": "0"}
-
-
-def variant_of(model, folder, **config):
-    """The same weights under another config.json."""
-    shutil.copytree(model.folder, folder)
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | config))
-    return replace(model, name=str(folder), folder=folder)
 
 
 def reference_tokens(*models):

@@ -20,6 +20,7 @@ SERVE = ["--", "vllm", "serve", "m"]
         (["run", "--", "no-such-program"], 127, "command not found: no-such-program"),
         (["prewarm", "--", "/no/vllm", "serve", "m"], 127, "command not found: /no/vllm"),
         (["run", "--work-dir", "/proc/work", *SERVE], 2, "work directory /proc/work"),
+        (["run", "--work-dir", "/proc", "--", "true"], 2, "work directory /proc"),
         (["prewarm", "--work-dir", "/dev/null", *SERVE], 2, "work directory /dev/null"),
         (["run", "--report", "/proc/report", *SERVE], 2, "cannot write the report /proc/report"),
         (["run", "--report", "/dev/null", *SERVE], 2, "not a plain file"),

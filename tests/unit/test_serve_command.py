@@ -39,7 +39,7 @@ def meaning(text):
         [
             """m -cc '{"mode": 3, "pass_config": {"enable_sp": true}}'""",
             """m --compilation-config "{'pass_config': {'enable_sp': True}, 'mode': 3}" """,
-            "m -cc.mode=3 -cc.pass_config.enable_sp true",
+            "m -cc.mode=vllm_compile -cc.pass_config.enable_sp true",
             "m --compilation_config.pass_config.enable_sp=True -cc 3",
             "m -cc.mode=3 -cc.pass_config.enable_sp true -cc.cache_dir=/mine",
         ],

@@ -15,6 +15,7 @@ _PATCHES = {
     "vllm.plugins": "wait_for_restore",
     "vllm.v1.worker.gpu_worker": "time_weights",
     "vllm.compilation.decorators": "redirect_graphs",
+    "uvicorn.server": "announce_server",
     "torch._inductor.codecache": "defer_precompiled_header",
 }
 # Importing vLLM makes millions of objects and little garbage; collecting takes a sixth of the time.

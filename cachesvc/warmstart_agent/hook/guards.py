@@ -30,6 +30,11 @@ def _value(describe: Describer, value: Any, _: Any) -> str:
     return describe.value(value)
 
 
+def _identity(describe: Describer, value: Any, _: Any) -> str:
+    """Dynamo guards apart what it reads of a layer, and the aliasing facts say which one it is."""
+    return describe.value(type(value) if isinstance(value, torch.nn.Module) else value)
+
+
 def _type(describe: Describer, value: Any, _: Any) -> str:
     return describe.type(type(value))
 
@@ -97,7 +102,7 @@ OBSERVERS: dict[str, Observer] = {
     "DISPATCH_KEY_SET_MATCH": _value,
     "EQUALS_MATCH": _value,
     "FUNCTION_MATCH": _value,
-    "ID_MATCH": _value,
+    "ID_MATCH": _identity,
     "MODULE_MATCH": _value,
     "NONE_MATCH": _value,
     "TYPE_MATCH": _type,
@@ -133,6 +138,8 @@ def argument_of(guard: Any, describe: Describer, output_graph: Any) -> Any:
         key = keywords["key"]
         return [key, None] if type(key) in (str, int) else [None, describe.value(key)]
     if guard.create_fn_name() == "TENSOR_MATCH":
+        if dynamo.match_on_id_for_tensor(guard):
+            raise IndescribableError("the identity of a tensor")
         traced = output_graph.input_source_to_sizes_strides[guard.originating_source]
         return [
             [index for index, number in enumerate(traced[part]) if _is_dynamic(number)]

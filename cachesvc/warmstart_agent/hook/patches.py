@@ -55,6 +55,17 @@ def time_weights(worker: Any) -> None:
     worker.Worker.load_model = load_model
 
 
+def announce_server(uvicorn: Any) -> None:
+    stock = uvicorn.Server.startup
+
+    @functools.wraps(stock)
+    async def startup(*args: Any, **kwargs: Any) -> None:
+        await stock(*args, **kwargs)
+        workspace.record("listening", at=time.monotonic())
+
+    uvicorn.Server.startup = startup
+
+
 def defer_precompiled_header(codecache: Any) -> None:
     """Inductor builds a 150 MB header before it looks whether the kernel is there already."""
     stock = getattr(codecache, "_precompile_header", None)

@@ -17,8 +17,6 @@ from warmstart_agent.errors import CacheError, Reason, cause
 _OURSELVES = "vllm-warmstart"  # the key's own version says when an upgrade must miss
 _PROBE = "import json, sys; print(json.dumps([sys.version.split()[0], sys.prefix, sys.path[1:]]))"
 _CODE_SUFFIXES = (".py", ".so")
-# Rows that differ between two installs of one wheel: bytecode, launchers and installers' notes.
-_PER_INSTALL_ROW = re.compile(rb"^\.\./|\.dist-info/|\.pyc,|,,$")
 
 
 @dataclass(frozen=True)
@@ -75,11 +73,20 @@ def _contents(metadata: Path) -> str:
             for path in _code_files(source):
                 hasher.update(os.fsencode(path.relative_to(source)) + b"\0" + path.read_bytes())
         else:
-            rows = (metadata / "RECORD").read_bytes().splitlines()
-            hasher.update(b"\n".join(sorted(r for r in rows if not _PER_INSTALL_ROW.search(r))))
+            hasher.update(b"\n".join(_shipped_rows((metadata / "RECORD").read_bytes())))
     except OSError:  # system packages have no RECORD
         return ""
     return hasher.hexdigest()[:16]
+
+
+def _shipped_rows(record: bytes) -> list[bytes]:
+    """Less what differs between two installs of one wheel: bytecode, launchers and notes."""
+    return sorted(
+        row
+        for row in record.splitlines()
+        if not (row.endswith(b",,") or row.startswith(b"../"))
+        and not (b".pyc," in row or b".dist-info/" in row)
+    )
 
 
 def _editable_source(metadata: Path) -> Path | None:

@@ -3,6 +3,7 @@
 STANDIN_KERNEL   what to write in the file: good, crash, hang, kill-agent, fail-requests or garbage
 STANDIN_EXIT     exit with this code before serving
 STANDIN_WEIGHTS  seconds that loading the weights takes
+STANDIN_ELSEWHERE  listen on this socket, and not where the arguments say
 STANDIN_STARTS   a file to which each start appends its arguments
 """
 
@@ -41,6 +42,10 @@ def main():
         os.kill(os.getppid(), signal.SIGKILL)
     if kernel in ("hang", "kill-agent"):
         signal.pause()
+    if elsewhere := os.environ.get("STANDIN_ELSEWHERE"):
+        import uvicorn
+
+        uvicorn.run(lambda *_: None, uds=elsewhere, lifespan="off")
     Handler.options, Handler.kernel = options, kernel
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     ThreadingHTTPServer((options.host, options.port), Handler).serve_forever()
