@@ -118,6 +118,10 @@ class FirstCall:
         self._module, self._stock = weakref.ref(module), stock
         self._graph: _Graph | None = None
 
+    def is_for(self, module: Any) -> bool:
+        """False for a copy of the module, which shares this object."""
+        return self._module() is module
+
     def load(self, stock_load: Callable[[Any, str], Any], args: Any, kwargs: Any) -> Any:
         module: Any = self._module()
         if module.compilation_config.backend == "eager":  # vLLM then traces, and saves nothing

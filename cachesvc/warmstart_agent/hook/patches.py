@@ -4,6 +4,7 @@ import functools
 import inspect
 import sys
 import time
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from warmstart_agent.hook import FINDER, session
@@ -86,6 +87,19 @@ def defer_precompiled_header(codecache: Any) -> None:
     codecache._precompile_header = precompile_header
 
 
+def _own_dynamo_cache() -> AbstractContextManager[object]:
+    """Without vLLM's bytecode hook, Dynamo runs one instance's code for all of its class."""
+    from unittest.mock import patch
+
+    import torch
+    from vllm import envs
+
+    options = inspect.signature(torch.compile).parameters
+    if envs.VLLM_USE_BYTECODE_HOOK or "isolate_recompiles" not in options:
+        return nullcontext()
+    return patch.object(torch, "compile", functools.partial(torch.compile, isolate_recompiles=True))
+
+
 def redirect_graphs(decorators: Any) -> None:
     """Give each compiled module an artifact of its own, in place of vLLM's shared ones."""
     from torch._dynamo.aot_compile_types import BundledAOTAutogradSerializableCallable
@@ -103,7 +117,8 @@ def redirect_graphs(decorators: Any) -> None:
 
     @functools.wraps(stock_init)
     def init(module: Any, *args: Any, **kwargs: Any) -> None:
-        stock_init(module, *args, **kwargs)
+        with _own_dynamo_cache():
+            stock_init(module, *args, **kwargs)
         module._compiled_callable = graphs.FirstCall(module, module._compiled_callable)
 
     def load(module: Any, stock_path: str) -> Any:
@@ -111,7 +126,7 @@ def redirect_graphs(decorators: Any) -> None:
         caller = sys._getframe(1).f_locals
         first_call = module._compiled_callable
         loaded = None
-        if isinstance(first_call, graphs.FirstCall):
+        if isinstance(first_call, graphs.FirstCall) and first_call.is_for(module):
             loaded = first_call.load(stock_load, caller.get("args"), caller.get("kwargs"))
         # Nothing is ever saved at vLLM's own path; trying it keeps VLLM_FORCE_AOT_LOAD's error.
         return loaded or stock_load(module, stock_path)

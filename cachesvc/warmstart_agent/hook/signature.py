@@ -31,7 +31,7 @@ _HOOKS = ("forward_pre_hooks", "forward_hooks")
 
 def identity_of(module: Any) -> Identity:
     rank = module.vllm_config.parallel_config.rank
-    return Identity(module._compile_tag, module_paths.path_of(module), rank)
+    return Identity(getattr(module, "_compile_tag", ""), module_paths.path_of(module), rank)
 
 
 def signature_of(

@@ -129,7 +129,8 @@ class Describer:
         for name, member in sorted(vars(cls).items()):
             member = member.fget if type(member) is property else member
             member = member.__func__ if isinstance(member, staticmethod | classmethod) else member
-            if type(member) is types.FunctionType:
+            # What `__init__` did shows in other facts, and the hook itself wraps one.
+            if type(member) is types.FunctionType and name != "__init__":
                 parts.append(f"{name} {self.function(member)}")
             elif not importable and not name.startswith("__"):
                 parts.append(f"{name} {self._held(member, 0)}")
@@ -205,9 +206,10 @@ class Describer:
 
 
 def _state(value: Any) -> Any:
+    literal: Any
     for literal in (int, float, complex, str, bytes):
         if isinstance(value, literal):
-            return (literal.__getnewargs__(value), getattr(value, "__dict__", None))  # type: ignore[union-attr]
+            return (literal.__getnewargs__(value), getattr(value, "__dict__", None))
     if isinstance(value, dataclasses.Field):
         return value.name
     try:
