@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import inspect
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ def signature_of(
         **dataclasses.asdict(identity),
         "data_parallel_rank": config.parallel_config.data_parallel_index,
         "device": _device(),
-        "revision": getattr(getattr(config.model_config, "revision", None), "resolved", None),
+        "revision": _commit(config.model_config),
         "inputs": _inputs(module, args, kwargs),
         "modules": _module_tree(module, describe),
         "launch": session.plan()["launch"],
@@ -95,6 +96,13 @@ def _constant(value: Any) -> str:
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
         raw = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
     return f"{_traced_input(value)} {hashlib.sha256(raw).hexdigest()}"
+
+
+def _commit(model_config: Any) -> str | None:
+    """What a hub revision resolved to. Offline, `model` becomes the snapshot's path."""
+    snapshot = re.search(r"/snapshots/([0-9a-f]{40})", getattr(model_config, "model", ""))
+    resolved = getattr(getattr(model_config, "revision", None), "resolved", None)
+    return snapshot[1] if snapshot else resolved
 
 
 def _device() -> dict[str, Any]:
