@@ -1,5 +1,7 @@
 """Varied requests, so that an entry has served and has the kernels that compile on first use."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from warmstart_agent.answers import Answers
@@ -15,7 +17,7 @@ _NEW_TOKENS = 12
 _TOP_TOKENS = 5
 _LONG_PROMPT = 600  # past the first blocks of the KV cache, and past small graphs' sizes
 _KEPT_DIMENSIONS = 256
-_ROUTE_IS_ABSENT = (404, 405, 501)
+_DECLINED = (400, 404, 405, 422, 501)
 
 
 def exercise(command: ServeCommand) -> Answers:
@@ -25,15 +27,22 @@ def exercise(command: ServeCommand) -> Answers:
         card = endpoint.request("/v1/models")["data"][0]
         requests = _Requests(endpoint, command, card["id"], card.get("max_model_len") or 128)
         for send in (requests.generate, requests.pool):
-            try:
+            with _unless_declined():
                 return send()
-            except RequestError as error:
-                if error.status not in _ROUTE_IS_ABSENT:
-                    raise
     except (LookupError, TypeError, AttributeError) as error:
         raise RequestError(f"an answer is malformed: {error!r}") from None
-    message = "the model serves neither /v1/completions nor /pooling, so it cannot be verified"
+    message = "the server declines /v1/completions and /pooling, so it cannot be verified"
     raise CacheError(Reason.UNSUPPORTED_COMMAND, message)
+
+
+@contextmanager
+def _unless_declined() -> Iterator[None]:
+    """A healthy server may decline a kind of request. But vLLM also answers 400 for a NaN."""
+    try:
+        yield
+    except RequestError as error:
+        if error.status not in _DECLINED or "Out of range float" in str(error):
+            raise
 
 
 class _Requests:
@@ -48,20 +57,27 @@ class _Requests:
         self._top = min(_TOP_TOKENS, int(limit)) if limit.isdecimal() else _TOP_TOKENS
 
     def generate(self) -> Answers:
-        choice = self._complete(
-            self._fixed,
-            temperature=0,
-            logprobs=self._top,
-            prompt_logprobs=0,
-            return_token_ids=True,
-            return_tokens_as_token_ids=True,
-        )
-        self._complete(self._tokens(1), temperature=0)
-        self._complete(self._tokens(_LONG_PROMPT), temperature=0)
-        self._complete([self._tokens(size) for size in (3, 9, 20, 45)], temperature=0.8)
-        self._complete(self._tokens(7), temperature=1, top_p=0.9, top_k=20, seed=1)
-        self._complete(self._tokens(7), repetition_penalty=1.1, presence_penalty=0.5)
-        scored = zip(choice["prompt_token_ids"], choice["prompt_logprobs"], strict=False)
+        greedy = {
+            "temperature": 0,
+            "logprobs": self._top,
+            "return_token_ids": True,
+            "return_tokens_as_token_ids": True,
+        }
+        choice = None
+        with _unless_declined():  # some settings rule out scoring a prompt
+            choice = self._complete(self._fixed, prompt_logprobs=0, **greedy)
+        choice = choice or self._complete(self._fixed, **greedy)
+        varied: list[tuple[object, dict[str, float]]] = [
+            (self._tokens(1), {"temperature": 0}),
+            (self._tokens(_LONG_PROMPT), {"temperature": 0}),
+            (self._batch(), {"temperature": 0.8}),
+            (self._tokens(7), {"temperature": 1, "top_p": 0.9, "top_k": 20, "seed": 1}),
+            (self._tokens(7), {"repetition_penalty": 1.1, "presence_penalty": 0.5}),
+        ]
+        for prompt, sampling in varied:
+            with _unless_declined():
+                self._complete(prompt, **sampling)
+        scored = zip(choice["prompt_token_ids"], choice.get("prompt_logprobs") or (), strict=False)
         return Answers(
             prompt=choice["prompt_token_ids"],
             prompt_logprobs=[top[str(token)]["logprob"] for token, top in scored if top],
@@ -74,8 +90,9 @@ class _Requests:
 
     def pool(self) -> Answers:
         output = self._pool(self._fixed)
-        self._pool(self._tokens(_LONG_PROMPT))
-        self._pool([self._tokens(size) for size in (3, 9, 20, 45)])
+        for given in (self._tokens(_LONG_PROMPT), self._batch()):
+            with _unless_declined():
+                self._pool(given)
         while isinstance(output[-1], list):  # a row for each token
             output = output[-1]
         return Answers(vector=output[:_KEPT_DIMENSIONS])
@@ -89,6 +106,9 @@ class _Requests:
     def _pool(self, given: object) -> Any:
         body = {"model": self._model, "input": given}
         return self._endpoint.request("/pooling", body)["data"][0]["data"]
+
+    def _batch(self) -> list[list[int]]:
+        return [self._tokens(size) for size in (3, 9, 20, 45)]
 
     def _tokens(self, count: int) -> list[int]:
         """Ids that any vocabulary has. Each length starts differently, to miss the prefix cache."""

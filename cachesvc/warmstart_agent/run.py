@@ -41,9 +41,11 @@ def _report_and_publish(attempt: Attempt) -> None:
     report = attempt.report()
     report.write(settings.report)
     say(str(report))
-    if settings.mode is CacheMode.READ_ONLY or not report.has_news:
+    if not report.has_news:
         return
     try:
+        if settings.mode is CacheMode.READ_ONLY:
+            raise CacheError(Reason.DISABLED, "the cache mode is ReadOnly")
         draft = pack(attempt.workspace, launch.key, settings.namespace, exercise(launch.command))
         draft.publish(settings.store, settings.transfer_timeout)
         report.published = True

@@ -133,12 +133,19 @@ def _from_file(name: str) -> Iterator[_Argument]:
         raise CommandError(f"the --config file {name} must map option names to values")
     for key, value in document.items():
         argument = _argument(f"--no-{key}" if value is False else f"--{key}")
+        if argument.name == COMPILATION_CONFIG and not argument.keys and _is_python_text(value):
+            raise CommandError(f"in {name}, remove the quotes around the value of {key}")
         if isinstance(value, dict):
             argument.values.append(json.dumps(value, default=str))
         elif not isinstance(value, bool):
             argument.values.extend(map(str, value if isinstance(value, list) else [value]))
         if value != []:
             yield argument
+
+
+def _is_python_text(value: object) -> bool:
+    """vLLM reads the file itself, and would fail on this with no hint of the cause."""
+    return isinstance(value, str) and bool(re.match(r"\s*\{\s*'", value))
 
 
 def _options(arguments: list[_Argument]) -> dict[str, Any]:
@@ -167,6 +174,8 @@ def _with_modes_by_one_name(config: dict[str, Any]) -> dict[str, Any]:
     modes = {key: mode.upper() for key, mode in modes.items() if isinstance(mode, str)}
     if modes.get("mode") in _MODES:
         modes["mode"] = _MODES.index(modes["mode"])
+    elif modes.get("mode", "").isdecimal():
+        modes["mode"] = int(modes["mode"])
     return config | modes
 
 

@@ -62,3 +62,10 @@ def test_an_entry_that_fails_requests_is_replaced(agent):
     assert agent.finish("prewarm").returncode == 0
     assert len(list(agent.store.glob("v1/*/entries/*/quarantine.json"))) == 1
     assert agent.serve()["outcome"] == "hit"
+
+
+def test_a_server_may_decline_some_requests_but_must_serve_one(agent):
+    assert agent.finish("prewarm", STANDIN_DECLINE="model").returncode == 12
+    assert agent.manifests == []
+    for field in ("prompt_logprobs", "seed"):
+        assert agent.finish("prewarm", f"--{field}=1", STANDIN_DECLINE=field).returncode == 0

@@ -33,8 +33,8 @@ def test_an_api_key_is_used_and_never_stored(agent):
 
 
 def test_read_only_restores_and_does_not_publish(agent):
-    with agent.serving(WARMSTART_CACHE_MODE="ReadOnly"):
-        pass  # on its way out, the agent lets a publish finish
+    agent.serve(until="published", WARMSTART_CACHE_MODE="ReadOnly")
+    assert "not published: the cache mode is ReadOnly" in agent.log
     assert agent.manifests == []
     agent.fill()
     assert agent.serve(WARMSTART_CACHE_MODE="ReadOnly")["outcome"] == "hit"

@@ -80,6 +80,14 @@ def test_a_config_file_means_what_its_flags_would(tmp_path, encoding, newline):
     assert meaning(f"--config {tmp_path}/c.yaml --dtype float32") == meaning(typed)
 
 
+def test_a_python_dictionary_in_a_config_file(tmp_path):
+    (tmp_path / "c.yaml").write_text("compilation-config: {'compile_mm_encoder': True}")
+    assert meaning(f"m --config {tmp_path}/c.yaml") == meaning("m -cc.compile_mm_encoder=true")
+    (tmp_path / "c.yaml").write_text("""compilation-config: "{'mode': 3}" """)
+    with pytest.raises(CommandError, match="remove the quotes"):
+        parse(f"m --config {tmp_path}/c.yaml")
+
+
 def test_vllm_gets_the_command_as_typed_but_for_the_compilation_config():
     assert parse("m --chat-template '$x {y}'").argv[2:] == ["m", "--chat-template", "$x {y}"]
     argv = parse("""m -cc "{'mode': 3}" --port 1""").argv

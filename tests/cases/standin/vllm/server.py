@@ -4,6 +4,7 @@ STANDIN_KERNEL   what to write in the file: good, crash, hang, kill-agent, fail-
 STANDIN_EXIT     exit with this code before serving
 STANDIN_WEIGHTS  seconds that loading the weights takes
 STANDIN_ELSEWHERE  listen on this socket, and not where the arguments say
+STANDIN_DECLINE  answer 400 to a request that has this field
 STANDIN_STARTS   a file to which each start appends its arguments
 """
 
@@ -70,6 +71,8 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.kernel == "fail-requests":
             return self.send_error(500)
+        if os.environ.get("STANDIN_DECLINE") in request:
+            return self.send_error(400)
         garbage = self.kernel == "garbage" or self.options.compilation_config.get("garbage")
         token, count = 9 if garbage else 7, request["max_tokens"]
         choice = {
