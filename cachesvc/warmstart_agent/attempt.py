@@ -8,7 +8,6 @@ from pathlib import Path
 
 from warmstart_agent.endpoint import Endpoint
 from warmstart_agent.errors import CacheError, cause
-from warmstart_agent.files import write_json
 from warmstart_agent.launch import Launch
 from warmstart_agent.log import say
 from warmstart_agent.phases import phases
@@ -46,9 +45,8 @@ class Attempt:
         give_up: Callable[[Restoration], bool] = lambda _: False,
     ) -> None:
         """Return once vLLM has ended. Both callbacks run on another thread."""
-        self.workspace.reset()
         plan = {"prefix": self.launch.installation.prefix, "launch": self.launch.key.environment}
-        write_json(self.workspace.plan, plan)
+        self.workspace.begin(plan)
         self._launched = time.monotonic()
         self._endpoint = Endpoint(self.launch.command)
         # If the port answers already, that is another server; ours is up once it has not.
@@ -125,7 +123,7 @@ class Attempt:
         while not self.child.ended.wait(POLL_SECONDS):
             if not self._endpoint.is_healthy():
                 self._port_was_free = True
-            elif self._port_was_free or self.workspace.events("weights"):
+            elif self._port_was_free:
                 return True
             if self._serves_out_of_reach():
                 return True

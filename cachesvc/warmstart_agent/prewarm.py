@@ -99,21 +99,22 @@ def _prewarm(launch: Launch, workspace: Workspace) -> None:
     say(f"served {served.answers}")
     if report.outcome is Outcome.BYPASS:
         raise CacheError(report.reason, report.message)
-    for graph in report.graphs:
-        if graph["reason"] == Reason.UNSHAREABLE:
-            raise CacheError(Reason.UNSHAREABLE, graph["message"])
     wanted = [SERVED, RESTORED, *([EAGER] if _wants_eager_check(launch) else [])]
     passed = _checks_passed(served)
     if served.entry and report.outcome is Outcome.HIT and set(wanted) <= set(served.entry.checks):
         say(f"entry {served.entry.id} is there already, and has passed every check")
         return
-    draft = pack(workspace, launch.key, settings.namespace, served.answers)
-    workspace.reset()  # so that nothing can lean on the first start's files
     with claim_workspace(launch.work_dir) as elsewhere:
-        if RESTORED not in passed:
-            _prove_restorable(launch, elsewhere, draft, served)
+        # This comes first: wrong output must hold a rollout even if the entry is of no use.
         if EAGER in wanted and EAGER not in passed:
             _compare_with_eager(launch, elsewhere, served)
+        for graph in report.graphs:
+            if graph["reason"] == Reason.UNSHAREABLE:
+                raise CacheError(Reason.UNSHAREABLE, graph["message"])
+        draft = pack(workspace, launch.key, settings.namespace, served.answers)
+        workspace.reset()  # so that nothing can lean on the first start's files
+        if RESTORED not in passed:
+            _prove_restorable(launch, elsewhere, draft, served)
     draft = draft.having_passed(sorted({*wanted, *passed}))
     draft.publish(settings.store, settings.transfer_timeout)
     report.published = True

@@ -123,8 +123,11 @@ def _argument(word: str) -> _Argument:
 
 
 def _from_file(name: str) -> Iterator[_Argument]:
-    import yaml  # vLLM installs it
-
+    try:
+        import yaml
+    except ModuleNotFoundError:  # vLLM installs it, but the agent may be installed apart
+        message = "reading a --config file needs PyYAML in the agent's environment"
+        raise CacheError(Reason.UNSUPPORTED_COMMAND, message) from None
     try:
         document = yaml.safe_load(Path(name).read_bytes())
     except (OSError, yaml.YAMLError) as error:

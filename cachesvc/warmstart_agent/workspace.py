@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from warmstart_agent.errors import CommandError, cause
-from warmstart_agent.files import check_writable
+from warmstart_agent.files import check_writable, write_json
 from warmstart_agent.kinds import GRAPHS, KINDS
 
 WORKSPACE_VARIABLE = "WARMSTART_HOOK_WORKSPACE"
@@ -39,6 +39,11 @@ class Workspace:
         """Every start begins empty: leftovers were never verified, and may be another CPU's."""
         shutil.rmtree(self.root, ignore_errors=True)
         self.root.mkdir(mode=0o700)
+
+    def begin(self, plan: dict[str, Any]) -> None:
+        with _usable(self.slot.parent):
+            self.reset()
+            write_json(self.plan, plan)
 
     def variables(self) -> dict[str, str]:
         moved = (kind.variable for kind in KINDS.values() if kind.variable)

@@ -51,7 +51,9 @@ def test_garbage_from_a_compilation_config_exits_21(agent, tmp_path):
         "class CompilationConfig: garbage: bool"
     )
     path = f"{agent.variables['PYTHONPATH']}:{tmp_path / 'own'}"
-    done = agent.finish("prewarm", "-cc", "{'garbage': True}", PYTHONPATH=path)
+    done = agent.finish(
+        "prewarm", "-cc", "{'garbage': True}", PYTHONPATH=path, STANDIN_KERNEL="crash"
+    )
     assert done.returncode == 21
     assert json.loads(agent.take_starts()[0][-1]) == {"garbage": True}
     assert agent.manifests == []

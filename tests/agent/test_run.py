@@ -103,3 +103,10 @@ def test_a_sitecustomize_of_the_images_own_still_runs(agent, tmp_path):
     )
     path = f"{tmp_path / 'site'}:{agent.variables['PYTHONPATH']}"
     assert agent.finish("run", PYTHONPATH=path).returncode == 42
+
+
+def test_another_server_on_the_port_is_not_taken_for_ours(agent):
+    with agent.serving(WARMSTART_CACHE_MODE="Disabled"):
+        agent.report_file.unlink()
+        assert agent.finish("run", STANDIN_WEIGHTS="1").returncode == 1  # the address is in use
+        assert not agent.report_file.exists()
