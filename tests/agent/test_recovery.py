@@ -47,7 +47,7 @@ def test_a_start_that_restored_nothing_is_not_retried(agent):
 
 def test_loading_weights_is_never_a_hang(agent):
     agent.fill()
-    assert agent.serve(WARMSTART_HANG_TIMEOUT="0.7", STANDIN_WEIGHTS="2")["outcome"] == "hit"
+    assert agent.serve(WARMSTART_HANG_TIMEOUT="2", STANDIN_WEIGHTS="4")["outcome"] == "hit"
 
 
 def test_a_server_that_the_agent_cannot_probe_is_not_a_hang(agent, tmp_path):

@@ -25,10 +25,17 @@ def in_full(*values):
     return pytest.param(*values, marks=pytest.mark.full)
 
 
-# tests/compile has every kind of difference on every path; here each twin and path comes once.
+# tests/compile has every kind of difference on every path; here each twin and path has a turn.
 @pytest.mark.parametrize(
     ("twin", "path"),
-    [("tag", "piecewise"), in_full("bias", "cpu-traced"), in_full("scale", "piecewise-traced")],
+    [
+        ("tag", "piecewise"),
+        in_full("bias", "piecewise"),
+        in_full("bias", "cpu"),
+        in_full("tag", "cpu"),
+        in_full("bias", "cpu-traced"),
+        in_full("scale", "piecewise-traced"),
+    ],
 )
 def test_each_module_hits_its_own_artifact(tiny, tmp_path, twin, path):
     starter = Starter(tmp_path, twin_of(tiny, tmp_path / "model", twin), variables=PATHS[path])
@@ -44,10 +51,11 @@ def test_each_module_hits_its_own_artifact(tiny, tmp_path, twin, path):
 
 
 @pytest.mark.full
-def test_a_variable_that_vllm_does_not_know_is_a_changed_fact(tiny, tmp_path):
+@pytest.mark.parametrize("path", ["cpu", "piecewise"])
+def test_a_variable_that_vllm_does_not_know_is_a_changed_fact(tiny, tmp_path, path):
     model = twin_of(tiny, tmp_path / "model", "env")
-    Starter(tmp_path, model, variables=PATHS["cpu"]).run(tmp_path / "cache", publish=True)
-    changed = PATHS["cpu"] | {"TWIN_GAIN": "-2"}
+    Starter(tmp_path, model, variables=PATHS[path]).run(tmp_path / "cache", publish=True)
+    changed = PATHS[path] | {"TWIN_GAIN": "-2"}
     start = Starter(tmp_path, model, variables=changed).run(tmp_path / "cache")
     assert start.tokens[:3] == RIGHT["env"]
     assert (start.report["outcome"], start.report["reason"]) == ("partial", "FactChanged")
