@@ -121,11 +121,9 @@ class Attempt:
     def _becomes_ready(self) -> bool:
         watchdog = Watchdog(self.workspace, self.child, self.launch.settings.hang_timeout)
         while not self.child.ended.wait(POLL_SECONDS):
-            if not self._endpoint.is_healthy():
-                self._port_was_free = True
-            elif self._port_was_free:
-                return True
-            if self._serves_out_of_reach():
+            healthy = self._endpoint.is_healthy()
+            self._port_was_free |= not healthy
+            if (healthy and self._port_was_free) or self._serves_out_of_reach():
                 return True
             if self.restoration.entry and watchdog.is_hung():
                 self.hung = True

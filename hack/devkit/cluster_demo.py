@@ -10,7 +10,7 @@ from pathlib import Path
 from devkit import kube
 from devkit.images import MODEL_PATH, Images
 from devkit.kube import Cluster, Object
-from devkit.local import MINIO_SETTINGS, S3_CREDENTIALS, CheckError, wait_for
+from devkit.local import MINIO_SETTINGS, S3_CREDENTIALS, CheckError, missing_programs, wait_for
 from devkit.models import Model, completion, fetch_model
 from devkit.script import step
 
@@ -26,7 +26,7 @@ _FETCH = (
 
 def demonstrate(model_name: str, kubeconfig: Path | None, load: str, scratch: Path) -> None:
     if kubeconfig:
-        problem = kube.missing_programs("kubectl", "helm", "buildah", "minio", "redis-server")
+        problem = missing_programs("kubectl", "helm", "buildah", "minio", "redis-server")
     elif problem := kube.why_no_sealed_cluster():
         problem += "; or name a cluster of yours with --kubeconfig and --load"
     if problem:

@@ -66,8 +66,8 @@ class Images:
         files = python_files()
         for path in _files_of_packages("g++", "openssl", "libnuma1", "util-linux"):
             files.add(path)
-        for headers in {Path(sysconfig.get_path("include")).resolve()}:
-            files.add_tree(headers, headers, lambda _: True)
+        headers = Path(sysconfig.get_path("include")).resolve()
+        files.add_tree(headers, headers, lambda _: True)
         packages = Path(sysconfig.get_path("purelib"))
         files.add_tree(
             packages,

@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from devkit.local import ROOT, CheckError, run
+from devkit.local import ROOT, CheckError, missing_programs, run
 
 Object = dict[str, Any]
 
@@ -62,12 +61,6 @@ def named_cluster(kubeconfig: Path, load: str) -> Cluster:
         raise CheckError(f"there is no kubeconfig at {kubeconfig}")
     enter = ["env", f"KUBECONFIG={kubeconfig.resolve()}"]
     return Cluster(enter, [*enter, *shlex.split(load)])
-
-
-def missing_programs(*names: str) -> str | None:
-    path = f"{os.environ['PATH']}:/usr/sbin"
-    missing = [name for name in names if not shutil.which(name, path=path)]
-    return f"{', '.join(missing)} not found: hack/setup says how to get them" if missing else None
 
 
 def why_no_sealed_cluster() -> str | None:

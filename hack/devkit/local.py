@@ -1,6 +1,7 @@
 """Keeping what we start quiet, and on this machine."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -49,6 +50,12 @@ def seal_environment() -> None:
         KUBECONFIG=os.devnull,
         PATH=os.pathsep.join([str(Path(sys.executable).parent), str(TOOLS), os.environ["PATH"]]),
     )
+
+
+def missing_programs(*names: str) -> str | None:
+    path = f"{os.environ['PATH']}:/usr/sbin"
+    missing = [name for name in names if not shutil.which(name, path=path)]
+    return f"{', '.join(missing)} not found: hack/setup says how to get them" if missing else None
 
 
 def free_port() -> int:

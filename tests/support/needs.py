@@ -1,14 +1,15 @@
 """What a tier needs from the machine. Under CI, conftest.py turns each skip into a failure."""
 
-import shutil
 from importlib.util import find_spec
 
 import pytest
 
+from devkit.local import missing_programs
+
 
 def need_programs(*names):
-    if missing := [name for name in names if not shutil.which(name)]:
-        pytest.skip(f"{', '.join(missing)} not found: hack/setup says how to get them")
+    if problem := missing_programs(*names):
+        pytest.skip(problem)
 
 
 def need_vllm():
