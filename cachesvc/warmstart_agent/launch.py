@@ -1,8 +1,10 @@
 """What is known about a command before vLLM starts."""
 
+import math
 import shutil
 import time
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from warmstart_agent import compilation_config
@@ -33,6 +35,17 @@ def check_invocation(settings: Settings) -> None:
         check_work_dir(settings.work_dir)
     if settings.report:
         clear_report(settings.report)
+
+
+def draining(command: ServeCommand, seconds: float | None) -> ServeCommand:
+    """vLLM aborts requests at SIGTERM unless given this flag, which older releases refuse."""
+    flag = "--shutdown-timeout"
+    if seconds and flag.lstrip("-") not in command.options:
+        with suppress(CacheError, OSError):
+            source = Installation.of(command.argv[0]).find("vllm/engine/arg_utils.py")
+            if source and flag.encode() in source.read_bytes():
+                return replace(command, argv=[*command.argv, f"{flag}={math.ceil(seconds)}"])
+    return command
 
 
 def prepare_launch(settings: Settings, command: ServeCommand) -> Launch:

@@ -3,9 +3,11 @@
 import argparse
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from warmstart_agent.errors import CommandError
+from warmstart_agent.manifest import NAMESPACE
 
 
 class Parser(argparse.ArgumentParser):
@@ -62,3 +64,17 @@ def port(text: str) -> int:
     if text.isdecimal() and 0 < int(text) < 65536:
         return int(text)
     raise argparse.ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
+
+
+def path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(os.path.expanduser(text)).absolute()
+
+
+def namespace(text: str) -> str:
+    if not NAMESPACE.fullmatch(text):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not 1 to 63 lower-case letters, digits and inner hyphens"
+        )
+    return text

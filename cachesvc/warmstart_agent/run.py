@@ -9,7 +9,7 @@ from warmstart_agent.attempt import POLL_SECONDS, Attempt
 from warmstart_agent.endpoint import Endpoint, RequestError
 from warmstart_agent.errors import CacheError, Reason
 from warmstart_agent.exercise import exercise
-from warmstart_agent.launch import check_invocation, prepare_launch
+from warmstart_agent.launch import check_invocation, draining, prepare_launch
 from warmstart_agent.log import say
 from warmstart_agent.process import Child, hold_signals
 from warmstart_agent.publish import pack
@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> int:
     hold_signals()
     command = None
     try:
-        command = parse_serve_command(settings.argv)
+        command = draining(parse_serve_command(settings.argv), settings.drain_timeout)
         if settings.mode is CacheMode.DISABLED:
             raise CacheError(Reason.DISABLED, "the cache mode is Disabled")
         launch = prepare_launch(settings, command)

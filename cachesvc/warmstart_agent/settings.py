@@ -1,14 +1,12 @@
 """The options of `warmstart run` and `warmstart prewarm`."""
 
-import argparse
 import os
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 from warmstart_agent.errors import CommandError
-from warmstart_agent.manifest import NAMESPACE
-from warmstart_agent.options import Parser, one_of, seconds
+from warmstart_agent.options import Parser, namespace, one_of, path, seconds
 from warmstart_agent.store import Store
 from warmstart_agent.store.address import open_store
 
@@ -34,6 +32,7 @@ class Settings:
     report: Path | None
     transfer_timeout: float
     hang_timeout: float
+    drain_timeout: float | None
     compare_eager: str
 
 
@@ -66,6 +65,7 @@ def parse_settings(command: str, arguments: list[str]) -> Settings:
         report=options.report,
         transfer_timeout=options.transfer_timeout,
         hang_timeout=options.hang_timeout,
+        drain_timeout=options.drain_timeout,
         compare_eager=options.compare_eager,
     )
 
@@ -76,14 +76,14 @@ def _parser(command: str, example: str) -> Parser:
         f"{_DESCRIPTIONS[command]}\n\nexample:\n  {example}",
         usage="%(prog)s [options] -- vllm serve MODEL ...",
     )
-    parser.set_defaults(cache_mode=CacheMode.READ_WRITE, compare_eager="never")
+    parser.set_defaults(cache_mode=CacheMode.READ_WRITE, compare_eager="never", drain_timeout=None)
     parser.option(
         "--cache", "DIR|URL", "a folder or a cache service", default=str(default_store_folder())
     )
-    parser.option("--work-dir", "DIR", "the local place for every compiler cache", type=_path)
-    parser.option("--report", "FILE", "write a JSON report of the start here", type=_path)
+    parser.option("--work-dir", "DIR", "the local place for every compiler cache", type=path)
+    parser.option("--report", "FILE", "write a JSON report of the start here", type=path)
     parser.option(
-        "--namespace", "NAME", "the part of the cache to use", type=_namespace, default="default"
+        "--namespace", "NAME", "the part of the cache to use", type=namespace, default="default"
     )
     parser.option(
         "--transfer-timeout",
@@ -104,6 +104,12 @@ def _parser(command: str, example: str) -> Parser:
         parser.option(
             "--cache-mode", "MODE", ", ".join(modes), type=one_of(modes), default=modes[0]
         )
+        parser.option(
+            "--drain-timeout",
+            "SECONDS",
+            "on SIGTERM, let requests finish for this long, if this vLLM can",
+            type=seconds,
+        )
     else:
         parser.option(
             "--compare-eager",
@@ -113,17 +119,3 @@ def _parser(command: str, example: str) -> Parser:
             default="auto",
         )
     return parser
-
-
-def _path(text: str) -> Path:
-    if not text:
-        raise argparse.ArgumentTypeError("the path is empty")
-    return Path(os.path.expanduser(text)).absolute()
-
-
-def _namespace(text: str) -> str:
-    if not NAMESPACE.fullmatch(text):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not 1 to 63 lower-case letters, digits and inner hyphens"
-        )
-    return text

@@ -10,12 +10,19 @@ imagePullSecrets: []
 # The image of a VllmDeployment that names none.
 vllmImage: vllm/vllm-openai:v0.32.0
 
+# The namespaces to work in; by default, all. They must exist, since each gets a Role.
+watchNamespaces: []
+
 operator:
   resources:
     requests: {cpu: 50m, memory: 160Mi}
     limits: {memory: 512Mi}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
 
 cache:
   # More than one needs s3.bucket.
@@ -25,6 +32,10 @@ cache:
     limits: {memory: 1Gi}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
   serviceAccount:
     # For a cloud identity, in place of s3.existingSecret.
     annotations: {}

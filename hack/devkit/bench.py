@@ -4,17 +4,12 @@ import argparse
 import os
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 from devkit.models import SMOLLM2, fetch_model
-from devkit.script import run_script, step
+from devkit.script import run_script, spread, step
 from devkit.starts import Start, Starter, check_hit, prewarm_or_fail
 from warmstart_agent.key.hardware import cpu
 from warmstart_agent.workspace import Workspace
-
-
-def _spread(values: list[float], digits: int = 1) -> str:
-    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def _check_share(hit: Start) -> float:
@@ -37,13 +32,13 @@ def _measure(model_name: str, rounds: int, scratch: Path) -> None:
     vectors = "AVX-512" if "avx512f" in cpu()["flags"] else "no AVX-512"
     print(f"\n{model_name}, {len(os.sched_getaffinity(0))} cores, {vectors}, {rounds} rounds\n")
     rows = {
-        "stock, empty disk (s)": _spread([stock.seconds for stock, _ in pairs]),
-        "hit, empty disk (s)": _spread([hit.seconds for _, hit in pairs]),
-        "times as fast": _spread([stock.seconds / hit.seconds for stock, hit in pairs], 2),
-        "signature check (% of the hit)": _spread([_check_share(hit) for _, hit in pairs], 2),
+        "stock, empty disk (s)": spread([stock.seconds for stock, _ in pairs]),
+        "hit, empty disk (s)": spread([hit.seconds for _, hit in pairs]),
+        "times as fast": spread([stock.seconds / hit.seconds for stock, hit in pairs], 2),
+        "signature check (% of the hit)": spread([_check_share(hit) for _, hit in pairs], 2),
     }
     for phase in pairs[0][1].report["phases"]:
-        rows[f"the hit's {phase} (s)"] = _spread([hit.report["phases"][phase] for _, hit in pairs])
+        rows[f"the hit's {phase} (s)"] = spread([hit.report["phases"][phase] for _, hit in pairs])
     print("| To the first answer | Median (range) |\n|---|---|")
     for name, value in rows.items():
         print(f"| {name} | {value} |")

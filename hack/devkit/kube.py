@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import tempfile
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ CHART = ROOT / "charts" / "warmstart"
 class Cluster:
     enter: list[str]  # the words before a command that is to reach the cluster
     loader: list[str]
+    script: tuple[str, ...] = ()  # hack/cluster, if that made it
 
     def kubectl(self, *arguments: str | Path, given: str = "") -> str:
         return run(*self.enter, "kubectl", *arguments, input=given)
@@ -44,16 +46,32 @@ class Cluster:
         found = self.kubectl("get", "-n", namespace, kind, f"--selector={selector}", "-ojson")
         return list(json.loads(found)["items"])
 
+    def get_all(self, namespace: str, kind: str, fields: str) -> list[Object]:
+        found = self.kubectl("get", "-n", namespace, kind, f"--field-selector={fields}", "-ojson")
+        return list(json.loads(found)["items"])
+
+    def writes(self) -> int:
+        """How many requests have tried to change a kind of object that the operator makes."""
+        kinds = "vllmdeployments|deployments|jobs|services|configmaps"
+        counts = re.findall(
+            rf'^apiserver_request_total{{.*resource="(?:{kinds})".*'
+            r'verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*} (\d+)$',
+            self.kubectl("get", "--raw", "/metrics"),
+            re.MULTILINE,
+        )
+        return sum(map(int, counts))
+
     def create_restricted_namespace(self, name: str) -> None:
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         metadata = {"name": name, "labels": labels}
         self.apply(name, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
 
     def install_chart(self, namespace: str, image: str, *values: str) -> None:
+        """Or upgrade it."""
         repository, _, tag = image.rpartition(":")
         settings = [f"image.repository={repository}", f"image.tag={tag}", *values]
         flags = [f"--set-string={setting}" for setting in settings]
-        self.helm("install", "warmstart", CHART, "-n", namespace, "--wait", *flags)
+        self.helm("upgrade", "--install", "warmstart", CHART, "-n", namespace, "--wait", *flags)
 
 
 def named_cluster(kubeconfig: Path, load: str) -> Cluster:
@@ -76,6 +94,6 @@ def sealed_cluster(nodes: int) -> Iterator[Cluster]:
         script = ["env", f"STATE={folder}/state", f"NODES={nodes}", str(ROOT / "hack/cluster")]
         try:
             run(*script, "up")
-            yield Cluster([*script, "exec"], [*script, "load"])
+            yield Cluster([*script, "exec"], [*script, "load"], tuple(script))
         finally:
             run(*script, "down")

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from typing import NoReturn
 
 from devkit.local import CheckError, seal_environment
@@ -13,6 +14,10 @@ from warmstart_agent.endpoint import RequestError
 
 def step(message: str) -> None:
     print(f"==> {message}", flush=True)
+
+
+def spread(values: list[float], digits: int = 1) -> str:
+    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def run_script(main: Callable[[Path], None]) -> NoReturn:

@@ -1,22 +1,22 @@
 """Pure builders of a resource's Jobs, Deployment and Service."""
 
 from warmstart_operator import names
+from warmstart_operator.inputs import ONLY_FOR_SERVING
+from warmstart_operator.memo import Revision
 from warmstart_operator.merge import merged
 from warmstart_operator.pod import STARTUP_SECONDS, pod_template
 from warmstart_operator.resource import Object, Resource
 
 SERVE, PREWARM = "serve", "prewarm"
 
-_ONLY_FOR_SERVING = ("startupProbe", "readinessProbe", "livenessProbe", "lifecycle")
 
-
-def job(resource: Resource, pool: Object) -> Object:
-    template = pod_template(resource, PREWARM, "prewarm")
+def job(resource: Resource, revision: Revision, pool: Object, name: str) -> Object:
+    template = pod_template(resource, revision, PREWARM, "prewarm")
     placement = {field: pool[field] for field in ("nodeSelector", "tolerations") if field in pool}
     pod = merged(template["spec"], placement)
     vllm, *sidecars = pod["containers"]
     pod |= {
-        "containers": [{k: v for k, v in vllm.items() if k not in _ONLY_FOR_SERVING}],
+        "containers": [{k: v for k, v in vllm.items() if k not in ONLY_FOR_SERVING}],
         # Kubernetes stops sidecars of this kind once vLLM has ended.
         "initContainers": [
             *pod["initContainers"],
@@ -28,7 +28,6 @@ def job(resource: Resource, pool: Object) -> Object:
         # The pod's limit, not the Job's: waiting for a GPU does not count, and the log is kept.
         "activeDeadlineSeconds": resource.spec["prewarm"]["timeoutSeconds"],
     }
-    name = names.job_name(resource.name, pool["name"], [pod, resource.retry])
     labels = resource.selector(PREWARM) | {names.POOL_LABEL: pool["name"]}
     return _child(resource, "batch/v1", "Job", name, labels) | {
         "spec": {
@@ -41,7 +40,11 @@ def job(resource: Resource, pool: Object) -> Object:
     }
 
 
-def deployment(resource: Resource) -> Object:
+def serving_template(resource: Resource, revision: Revision) -> Object:
+    return pod_template(resource, revision, SERVE, "run")
+
+
+def deployment(resource: Resource, template: Object) -> Object:
     replicas, selector = resource.spec["replicas"], resource.selector(SERVE)
     # On a full cluster a surge pod waits for ever, so surge only to avoid an outage.
     surge = 0 if replicas > 1 else 1
@@ -53,7 +56,7 @@ def deployment(resource: Resource) -> Object:
             "strategy": resource.spec.get("strategy")
             or {"type": "RollingUpdate", "rollingUpdate": rolling},
             "progressDeadlineSeconds": STARTUP_SECONDS,
-            "template": pod_template(resource, SERVE, "run"),
+            "template": template,
         }
     }
 
@@ -62,7 +65,7 @@ def service(resource: Resource) -> Object:
     selector = resource.selector(SERVE)
     port = {"name": "http", "port": names.PORT, "targetPort": names.PORT, "protocol": "TCP"}
     return _child(resource, "v1", "Service", resource.child_name, selector) | {
-        "spec": {"selector": selector, "ports": [port]}
+        "spec": {"type": "ClusterIP", "selector": selector, "ports": [port]}
     }
 
 
@@ -73,7 +76,7 @@ def _child(
         "apiVersion": f"{names.GROUP}/{names.VERSION}",
         "kind": names.KIND,
         "name": resource.name,
-        "uid": resource.body["metadata"]["uid"],
+        "uid": resource.uid,
         "controller": True,
     }
     return {

@@ -1,6 +1,7 @@
 """The Kubernetes API, in plain dictionaries."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from kubernetes import client, config, dynamic
@@ -18,7 +19,7 @@ _COLLECTIONS = {
     "Service": ("api/v1", "services"),
 }
 _TIMEOUT_SECONDS = 30  # the client has none of its own
-_MERGE_PATCH = "application/merge-patch+json"
+_PAGE = 100
 
 
 class ApiError(Exception):
@@ -47,48 +48,51 @@ class Cluster:
                 return None
             raise
 
-    def find(self, kind: str, namespace: str, selector: str) -> list[Object]:
-        return list(self._request("get", kind, namespace, label_selector=selector)["items"])
+    def find(self, kind: str, namespace: str | None, **selectors: str) -> Iterator[Object]:
+        """With no namespace, in all."""
+        more = None
+        while more != "":
+            page = self._request("get", kind, namespace, limit=_PAGE, _continue=more, **selectors)
+            yield from page["items"]
+            more = page["metadata"].get("continue", "")
 
     def create(self, item: Object) -> Object:
-        namespace = item["metadata"]["namespace"]
-        return self._request("post", item["kind"], namespace, body=item, strict=True)
+        return self._request("post", item["kind"], item["metadata"]["namespace"], body=item)
 
-    def apply(self, item: Object) -> Object:
+    def set(self, item: Object, values: Object, subresource: str = "") -> Object:
+        """Replace the values at these JSON paths, unless a namesake has taken the item's place."""
+        metadata = item["metadata"]
+        patch = [{"op": "test", "path": "/metadata/uid", "value": metadata["uid"]}]
+        patch += [{"op": "add", "path": path, "value": value} for path, value in values.items()]
         return self._request(
             "patch",
             item["kind"],
-            item["metadata"]["namespace"],
-            item["metadata"]["name"],
-            body=item,
-            content_type="application/apply-patch+yaml",
-            field_manager=names.MANAGER,
-            force_conflicts=True,
+            metadata["namespace"],
+            f"{metadata['name']}/{subresource}",
+            body=patch,
+            content_type="application/json-patch+json",
         )
 
-    def patch(self, kind: str, namespace: str, path: str, change: Object) -> Object:
-        return self._request("patch", kind, namespace, path, body=change, content_type=_MERGE_PATCH)
-
-    def delete(self, kind: str, namespace: str, name: str) -> None:
-        try:  # without a policy, a Job's pods would be left running
-            self._request("delete", kind, namespace, name, propagation_policy="Background")
+    def delete(self, item: Object) -> None:
+        metadata = item["metadata"]
+        # Without a policy, a Job's pods would be left running.
+        how = {"propagationPolicy": "Background", "preconditions": {"uid": metadata["uid"]}}
+        try:
+            self._request("delete", item["kind"], metadata["namespace"], metadata["name"], body=how)
         except ApiError as error:
             if error.status != 404:
                 raise
 
     def _request(
-        self,
-        method: str,
-        kind: str,
-        namespace: str,
-        name: str = "",
-        strict: bool = False,
-        **options: Any,
+        self, method: str, kind: str, namespace: str | None, name: str = "", **options: Any
     ) -> Object:
         api, plural = _COLLECTIONS[kind]
-        path = f"/{api}/namespaces/{namespace}/{plural}/{name}".rstrip("/")
-        if strict:  # a misspelt field of the user's template must not be dropped in silence
-            options["query_params"] = [("fieldValidation", "Strict")]
+        scope = f"namespaces/{namespace}/" if namespace else ""
+        path = f"/{api}/{scope}{plural}/{name}".rstrip("/")
+        if method in ("post", "patch"):
+            options["field_manager"] = names.MANAGER
+            if kind != names.KIND:  # a misspelt field of the template must not vanish in silence
+                options["query_params"] = [("fieldValidation", "Strict")]
         try:
             response = self._api.request(
                 method, path, serialize=False, _request_timeout=_TIMEOUT_SECONDS, **options

@@ -4,6 +4,7 @@ import json
 import re
 
 from warmstart_operator import names
+from warmstart_operator.memo import Revision
 from warmstart_operator.merge import merged
 from warmstart_operator.resource import Object, Resource
 
@@ -15,12 +16,14 @@ _HOME = "/home/vllm"
 _USER = 2000  # the vLLM image's own unprivileged user
 _RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _SPLITS_THE_MODEL = re.compile(r"(--config|-[tpd]p|--(tensor|pipeline|data).parallel.size)(=|$)")
+_GRACE_SECONDS = 60
+_PRE_STOP_SECONDS = 5
 STARTUP_SECONDS = 2 * 3600  # a large model's download and cold compile
 
 
-def pod_template(resource: Resource, role: str, agent_command: str) -> Object:
+def pod_template(resource: Resource, revision: Revision, role: str, agent_command: str) -> Object:
     template: Object = merged(
-        {"spec": _pod(resource, agent_command)}, resource.spec.get("template", {})
+        {"spec": _pod(resource, revision, agent_command)}, resource.spec.get("template", {})
     )
     own = {
         "labels": resource.selector(role) | {names.MANAGED_BY_LABEL: names.MANAGER},
@@ -30,18 +33,18 @@ def pod_template(resource: Resource, role: str, agent_command: str) -> Object:
     return template | {"metadata": merged(merged(default, template.get("metadata", {})), own)}
 
 
-def _pod(resource: Resource, agent_command: str) -> Object:
+def _pod(resource: Resource, revision: Revision, agent_command: str) -> Object:
     pod: Object = {
         # A Service named vllm would set VLLM_PORT to a URL, which vLLM rejects.
         "enableServiceLinks": False,
-        "terminationGracePeriodSeconds": 60,
+        "terminationGracePeriodSeconds": _GRACE_SECONDS,
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": _USER,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "initContainers": [_installer(resource)],
-        "containers": [_vllm(resource, agent_command)],
+        "initContainers": [_installer(revision)],
+        "containers": [_vllm(resource, revision, agent_command)],
         "volumes": [
             {"name": "warmstart", "emptyDir": {}},
             {"name": "warmstart-home", "emptyDir": {}},
@@ -54,11 +57,11 @@ def _pod(resource: Resource, agent_command: str) -> Object:
     return pod
 
 
-def _installer(resource: Resource) -> Object:
+def _installer(revision: Revision) -> Object:
     resources = {"cpu": "500m", "memory": "64Mi"}
     return {
         "name": "warmstart",
-        "image": resource.images["agent"],
+        "image": revision.images["agent"],
         "command": ["python3", "-m", "warmstart_agent.install", _AGENT],
         "resources": {"requests": resources, "limits": resources},
         "securityContext": _RESTRICTED | {"readOnlyRootFilesystem": True},
@@ -66,7 +69,7 @@ def _installer(resource: Resource) -> Object:
     }
 
 
-def _vllm(resource: Resource, agent_command: str) -> Object:
+def _vllm(resource: Resource, revision: Revision, agent_command: str) -> Object:
     variables = {
         "HOME": _HOME,
         "USER": "vllm",  # Python cannot look up a UID that has no passwd entry
@@ -77,10 +80,11 @@ def _vllm(resource: Resource, agent_command: str) -> Object:
     }
     if agent_command == "run":
         variables["WARMSTART_CACHE_MODE"] = resource.spec["cache"]["mode"]
+        variables["WARMSTART_DRAIN_TIMEOUT"] = str(_drain_seconds(resource.spec))
     health = {"httpGet": {"path": "/health", "port": names.PORT}, "timeoutSeconds": 5}
     container: Object = {
         "name": names.CONTAINER,
-        "image": resource.images["vllm"],
+        "image": revision.images["vllm"],
         "command": ["python3", _AGENT, agent_command, "--", *_serve_command(resource.spec)],
         "args": resource.spec.get("args", []),
         "env": [{"name": name, "value": value} for name, value in variables.items()],
@@ -89,7 +93,7 @@ def _vllm(resource: Resource, agent_command: str) -> Object:
         "readinessProbe": health | {"periodSeconds": 2},
         "livenessProbe": health | {"periodSeconds": 10, "failureThreshold": 6},
         # Services go on sending requests for a moment after a pod is told to end.
-        "lifecycle": {"preStop": {"sleep": {"seconds": 5}}},
+        "lifecycle": {"preStop": {"sleep": {"seconds": _PRE_STOP_SECONDS}}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": _RESTRICTED,
         "volumeMounts": [
@@ -102,6 +106,12 @@ def _vllm(resource: Resource, agent_command: str) -> Object:
     if resource.spec["gpus"]:
         container["resources"] = {"limits": {GPU: str(resource.spec["gpus"])}}
     return container
+
+
+def _drain_seconds(spec: Object) -> int:
+    """The grace period, less the pause before the signal and as long again for vLLM to exit."""
+    given = spec.get("template", {}).get("spec", {}).get("terminationGracePeriodSeconds")
+    return max(int(given or _GRACE_SECONDS) - 2 * _PRE_STOP_SECONDS, 1)
 
 
 def _serve_command(spec: Object) -> list[str]:

@@ -37,6 +37,17 @@ def unschedulable(pod: Object) -> str | None:
     return scheduled.get("message", "") if scheduled.get("status") == "False" else None
 
 
+def was_disrupted(pod: Object) -> bool:
+    targeted = condition(pod, "DisruptionTarget").get("status") == "True"
+    return targeted or "deletionTimestamp" in pod["metadata"]
+
+
+def is_under_way(pod: Object) -> bool:
+    """With a volume that will not mount, a pod has a node but never gets its sandbox."""
+    has_sandbox = condition(pod, "PodReadyToStartContainers").get("status") == "True"
+    return has_sandbox or pod.get("status", {}).get("phase", "Pending") != "Pending"
+
+
 def termination(pod: Object) -> Object:
     """How vLLM's container ended or, if it never ran, the init container that failed."""
     ended = {c["name"]: c["state"].get("terminated") for c in _containers(pod)}

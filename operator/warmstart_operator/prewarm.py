@@ -1,7 +1,7 @@
 """What a pool's Job means for the rollout."""
 
-from dataclasses import asdict, dataclass
-from datetime import datetime
+import re
+from dataclasses import dataclass
 from enum import StrEnum
 
 from warmstart_agent.errors import ExitCode
@@ -17,8 +17,10 @@ class State(StrEnum):
     FAILED = "Failed"
 
 
-FINAL = (State.WARM, State.COLD, State.FAILED)
+SCHEDULING, COMPILING, EVICTED = "Scheduling", "Compiling", "Evicted"
 NOT_SCHEDULED = "NotScheduled"
+
+Verdict = tuple[State, str, str]  # with its reason and a message
 
 _BY_EXIT_CODE = {
     ExitCode.CACHE_UNAVAILABLE: (State.COLD, "CacheUnavailable"),
@@ -31,6 +33,12 @@ _GO_ON = (
     f"Change the spec, set the annotation {names.RETRY_ANNOTATION} to a new value to try again, "
     "or set prewarm.policy to Never to roll out regardless."
 )
+# Warnings that waiting does not cure, and that would stop the serving pods too.
+_NOT_AS_WRITTEN = re.compile(
+    r'(secret|configmap|serviceaccount) "[^"]*" not found|references non-existent'
+    r"|violates PodSecurity|denied (the )?request|must specify|no PriorityClass|RuntimeClass",
+)
+_REJECTED_BY_NODE = re.compile(r"OutOf|UnexpectedAdmissionError|NodeAffinity|TopologyAffinityError")
 
 
 @dataclass(frozen=True)
@@ -40,62 +48,78 @@ class PoolResult:
     state: State
     reason: str
     message: str
-
-    @staticmethod
-    def from_status(recorded: Object) -> "PoolResult":
-        return PoolResult(**recorded | {"state": State(recorded["state"])})
+    placed: str  # see Revision.placed
+    waiting_since: float | None = None  # for a node
 
     def as_status(self) -> Object:
-        return asdict(self)
+        return {n: getattr(self, n) for n in ("name", "job", "state", "reason", "message")}
 
 
-def scheduling_time_left(
-    job: Object, job_pods: list[Object], limit: int, now: datetime
-) -> float | None:
-    """None once a pod is under way. The clock starts again for an evicted pod's replacement."""
-    live = [pod for pod in job_pods if pod["status"].get("phase") != "Failed"]
-    if any(_is_under_way(pod) for pod in live):
-        return None
-    since = max(item["metadata"]["creationTimestamp"] for item in (job, *job_pods))
-    return limit - (now - datetime.fromisoformat(since)).total_seconds()
+@dataclass(frozen=True)
+class Wait:
+    """What is known about a Job that has no pod under way."""
+
+    is_over: bool = False
+    after_eviction: bool = False
+    warning: str = ""  # the newest, from the events of the Job or its pod
 
 
-def _is_under_way(pod: Object) -> bool:
-    # With a volume that will not mount, a pod has a node but never gets its sandbox.
-    sandbox = pods.condition(pod, "PodReadyToStartContainers")
-    waits_for_volume = sandbox.get("status") == "False" and pod["status"].get("phase") == "Pending"
-    return bool(pod["spec"].get("nodeName")) and not waits_for_volume
+def current_pod(job_pods: list[Object]) -> Object:
+    """Empty if there is none, or if all were evicted, preempted or deleted."""
+    kept = (pod for pod in job_pods if not pods.was_disrupted(pod))
+    return max(kept, key=lambda pod: pod["metadata"]["creationTimestamp"], default={})
 
 
-def judge(job: Object, job_pods: list[Object], time_left: float | None) -> tuple[State, str, str]:
-    """The state, its reason and a message."""
-    name = job["metadata"]["name"]
-    if pods.condition(job, "Complete").get("status") == "True":
+def has_ended(job: Object, how: str) -> bool:
+    return bool(pods.condition(job, how).get("status") == "True")
+
+
+def judge(name: str, job: Object, pod: Object, wait: Wait) -> Verdict:
+    if has_ended(job, "Complete"):
         return State.WARM, "Published", "the entry is in the cache"
-    newest = max(job_pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default={})
-    if pods.condition(job, "Failed").get("status") == "True":
-        return _failure(name, newest)
-    if problem := pods.cannot_start(newest):
-        return State.BLOCKED, "CannotStart", f"Job {name} cannot start: {problem}"
-    if time_left is None or job.get("status", {}).get("failed"):
-        return State.RUNNING, "Compiling", f"Job {name} is running"
-    if time_left > 0:
-        return State.RUNNING, "Scheduling", f"Job {name} is waiting for a node"
-    if not newest:
-        why = "its pod was not admitted, as by a quota; see the Job's events"
-    else:
-        why = pods.unschedulable(newest) or "its pod's volumes or image did not come"
-    return State.COLD, NOT_SCHEDULED, f"Job {name} did not start in time: {why}"
+    if has_ended(job, "Failed"):
+        return _failure(name, pod) if pod else _evicted(name)
+    if problem := pods.cannot_start(pod):
+        return _blocked(name, problem)
+    if pods.is_under_way(pod):
+        return State.RUNNING, COMPILING, f"Job {name} is running"
+    if _NOT_AS_WRITTEN.search(wait.warning):
+        return _blocked(name, wait.warning)
+    why = pods.unschedulable(pod) or wait.warning
+    if wait.is_over:
+        return _not_scheduled(name, why or "its pod, volumes or image did not come")
+    if wait.after_eviction:
+        return _evicted(name)
+    message = f"Job {name} is waiting for a node, for at most prewarm.schedulingTimeoutSeconds"
+    return State.RUNNING, SCHEDULING, f"{message}: {why}" if why else message
 
 
-def _failure(name: str, pod: Object) -> tuple[State, str, str]:
-    ended = pods.termination(pod)
-    # While a pod is being stopped for its deadline, Warmstart's exit code says only that.
-    if pod.get("status", {}).get("reason") == "DeadlineExceeded":
+def _blocked(name: str, why: str) -> Verdict:
+    message = f"Job {name} cannot start: {why}. Mend that, and it goes on by itself."
+    return State.BLOCKED, "CannotStart", message
+
+
+def _evicted(name: str) -> Verdict:
+    return State.RUNNING, EVICTED, f"Job {name} lost its pod, and is waiting to try again"
+
+
+def _not_scheduled(name: str, why: str) -> Verdict:
+    return State.COLD, NOT_SCHEDULED, f"Job {name} did not start, so pods compile: {why}"
+
+
+def _failure(name: str, pod: Object) -> Verdict:
+    ended, status = pods.termination(pod), pod.get("status", {})
+    # While a pod is being stopped for a limit, Warmstart's exit code says only that.
+    if status.get("reason") == "DeadlineExceeded":
         return State.FAILED, "TimedOut", f"Job {name} ran past prewarm.timeoutSeconds. {_GO_ON}"
-    if ended.get("reason") == "OOMKilled":
-        return State.FAILED, "OutOfMemory", f"Job {name} ran out of memory. {_GO_ON}"
+    if status.get("reason") == "Evicted":  # and no disruption, so it passed a limit of its own
+        return State.FAILED, "OutOfDisk", f"Job {name}: {status.get('message')} {_GO_ON}"
+    if _REJECTED_BY_NODE.match(status.get("reason", "")):
+        return _not_scheduled(name, status.get("message", status["reason"]))
     state, reason = _BY_EXIT_CODE.get(ended.get("exitCode", -1), (State.FAILED, "VllmFailed"))
+    what = "failed"
+    if ended.get("reason") == "OOMKilled":
+        state, reason, what = State.FAILED, "OutOfMemory", "ran out of memory"
     if state is State.COLD:
         return state, reason, pods.last_lines(ended, 1)
-    return state, reason, f"Job {name} failed. {_GO_ON} Its log ends:\n{pods.last_lines(ended)}"
+    return state, reason, f"Job {name} {what}. {_GO_ON} Its log ends:\n{pods.last_lines(ended)}"

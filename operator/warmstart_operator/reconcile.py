@@ -1,164 +1,96 @@
 """The one reconcile: read what is there, make what is missing, and say so in the status."""
 
-import logging
 from datetime import UTC, datetime
 
-from warmstart_operator import children, names, pods, prewarm, status
-from warmstart_operator.cluster import ApiError, Cluster
-from warmstart_operator.prewarm import PoolResult
+from warmstart_operator import children, inputs, names, status
+from warmstart_operator.cluster import Cluster
+from warmstart_operator.events import announce
+from warmstart_operator.family import Family, RefusedError
+from warmstart_operator.jobs import Jobs
+from warmstart_operator.memo import Memo, Serving
 from warmstart_operator.resource import Object, Resource, Settings
+from warmstart_operator.serving import keep_deployment, keep_service
+from warmstart_operator.sightings import Sightings
 from warmstart_operator.status import Condition, Findings
-from warmstart_operator.validation import spec_problem
 
 _REFUSED_RETRY_SECONDS = 30  # nothing wakes us when a quota is raised or a namesake goes
-
-_log = logging.getLogger(__name__)
-
-
-class _RefusedError(Exception):
-    def __init__(self, reason: str, message: str) -> None:
-        self.condition = Condition(False, reason, message, is_trouble=True)
+_RESYNC_SECONDS = 300  # a watch that had to start afresh does not say what was deleted meanwhile
 
 
-def reconcile(cluster: Cluster, settings: Settings, namespace: str, name: str) -> float | None:
-    """Returns the seconds after which to look again, if no event will say so."""
+def reconcile(
+    cluster: Cluster, sightings: Sightings, settings: Settings, namespace: str, name: str
+) -> float | None:
+    """Returns the seconds after which to look again, if no event says so before."""
     body = cluster.get(names.KIND, namespace, name)
     if body is None or body["metadata"].get("deletionTimestamp"):
         return None  # Kubernetes deletes the children, so we need no finalizer
-    return _Pass(cluster, Resource(body, settings)).run()
+    return _Pass(cluster, Family(cluster, sightings, Resource(body, settings))).run()
 
 
 class _Pass:
-    def __init__(self, cluster: Cluster, resource: Resource) -> None:
-        self._cluster, self._resource = cluster, resource
-        self._namespace = resource.namespace
-        self._found = Findings()
+    def __init__(self, cluster: Cluster, family: Family) -> None:
+        self._cluster, self._family, self._resource = cluster, family, family.resource
         self._now = datetime.now(UTC)
-        self._timers: list[float] = []
+        self._memo = Memo.of(self._resource.body)
+        self._revision = self._memo.turn_to(self._resource)
+        self._jobs = Jobs(family, self._revision, int(self._now.timestamp()))
+        self._found = Findings()
 
-    def run(self) -> float | None:
+    def run(self) -> float:
         try:
-            self._found.deployment = self._own("Deployment", self._resource.child_name)
-            self._scale()
-            if problem := spec_problem(self._resource):
-                raise _RefusedError("InvalidSpec", problem)
-            self._prewarm()
-            self._roll_out()
-        except _RefusedError as refused:
-            self._found.refusal = refused.condition
-            self._timers.append(_REFUSED_RETRY_SECONDS)
+            self._converge()
+        except RefusedError as refused:
+            self._found.refusal = Condition(False, refused.reason, str(refused), is_trouble=True)
         self._report()
-        return min(self._timers, default=None)
+        soonest = _REFUSED_RETRY_SECONDS if self._found.refusal else _RESYNC_SECONDS
+        return min([soonest, *self._jobs.timers])
 
-    def _scale(self) -> None:
-        """The old pods follow `replicas` even while a new spec is held back."""
-        deployment, replicas = self._found.deployment, self._resource.spec["replicas"]
-        if deployment and deployment["spec"]["replicas"] != replicas:
-            self._found.deployment = self._cluster.patch(
-                "Deployment",
-                self._namespace,
-                self._resource.child_name,
-                {"spec": {"replicas": replicas}},
-            )
+    def _converge(self) -> None:
+        name, memo, found = self._resource.child_name, self._memo, self._found
+        found.deployment = self._family.get("Deployment", name)
+        if found.deployment and not memo.serving:
+            memo.serving = Serving("", found.deployment["spec"]["template"])
+        try:
+            service = self._family.get("Service", name)
+            if memo.serving:
+                keep_service(self._family, service)
+            self._roll_out(lacks_service=not (service or memo.serving))
+        finally:
+            # Whatever holds the new spec back, the old pods stay and follow `replicas`.
+            if memo.serving and not found.is_rolled_out:
+                self._serve(memo.serving)
 
-    def _prewarm(self) -> None:
-        wanted = {pool["name"]: children.job(self._resource, pool) for pool in self._resource.pools}
-        recorded = {
-            pool["job"]: PoolResult.from_status(pool)
-            for pool in self._resource.status.get("pools", ())
-            if pool["state"] in prewarm.FINAL
-        }
-        jobs = {job["metadata"]["name"]: job for job in self._children("Job", children.PREWARM)}
-        keep = {job["metadata"]["name"] for job in wanted.values()}
-        # Only after its result is recorded, or a restart would make the Job again.
-        keep -= {name for name, pool in recorded.items() if pool.reason == prewarm.NOT_SCHEDULED}
-        for name, job in jobs.items():
-            if name not in keep and self._resource.owns(job):
-                self._cluster.delete("Job", self._namespace, name)
-        for pool, job in wanted.items():
-            name = job["metadata"]["name"]
-            self._found.pools.append(recorded.get(name) or self._follow(pool, job, jobs.get(name)))
+    def _roll_out(self, lacks_service: bool) -> None:
+        resource, revision, found = self._resource, self._revision, self._found
+        template = self._serving_template()
+        self._jobs.advance()
+        found.pools = revision.pools if resource.pools else []
+        if not found.may_roll_out:
+            return
+        if lacks_service:
+            keep_service(self._family, None)
+        wanted, serving = inputs.of_serving_pods(resource.spec, revision.images), self._memo.serving
+        self._serve(serving if serving and serving.inputs == wanted else Serving(wanted, template))
+        found.is_rolled_out = revision.was_rolled_out = True
+        found.troubled_pods = self._family.sighted_pods()
 
-    def _follow(self, pool: str, wanted: Object, job: Object | None) -> PoolResult:
-        name = wanted["metadata"]["name"]
-        if job is None:
-            job = self._write(wanted)
-        elif not self._resource.owns(job):
-            raise self._conflict("Job", name)
-        selector = f"batch.kubernetes.io/controller-uid={job['metadata']['uid']}"
-        job_pods = self._cluster.find("Pod", self._namespace, selector)
-        limit = self._resource.spec["prewarm"]["schedulingTimeoutSeconds"]
-        time_left = prewarm.scheduling_time_left(job, job_pods, limit, self._now)
-        if time_left is not None and time_left > 0:
-            self._timers.append(time_left)
-        return PoolResult(pool, name, *prewarm.judge(job, job_pods, time_left))
+    def _serving_template(self) -> Object:
+        try:
+            return children.serving_template(self._resource, self._revision)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            message = f"spec.template does not have the shape of a pod template: {error!r}"
+            raise RefusedError("InvalidSpec", message) from None
 
-    def _roll_out(self) -> None:
-        if self._found.may_roll_out or self._found.deployment:
-            self._own("Service", self._resource.child_name)
-            self._write(children.service(self._resource))
-        if self._found.may_roll_out:
-            self._found.deployment = self._write(children.deployment(self._resource))
-            self._found.serving_pods = self._children("Pod", children.SERVE)
+    def _serve(self, serving: Serving) -> None:
+        live, before = self._found.deployment, self._memo.serving
+        self._found.deployment = keep_deployment(self._family, live, serving, before)
+        self._memo.serving = serving
 
     def _report(self) -> None:
         resource = self._resource
         conditions = status.conditions(resource, self._found)
         new = status.status(resource, self._found, conditions, self._now)
-        if new == resource.status:
-            return
-        self._cluster.patch(names.KIND, self._namespace, f"{resource.name}/status", {"status": new})
-        for kind in ("Prewarmed", "Progressing"):  # Ready only repeats the second
-            if pods.condition(resource.body, kind).get("reason") != conditions[kind].reason:
-                self._announce(conditions[kind])
-
-    def _announce(self, condition: Condition) -> None:
-        resource = self._resource
-        _log.info(
-            "%s/%s: %s: %s", self._namespace, resource.name, condition.reason, condition.message
-        )
-        subject = {
-            field: resource.body["metadata"][field] for field in ("name", "namespace", "uid")
-        }
-        subject |= {"apiVersion": resource.body["apiVersion"], "kind": names.KIND}
-        event = {
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"namespace": self._namespace, "generateName": f"{resource.child_name}-"},
-            "involvedObject": subject,
-            "type": "Warning" if condition.is_trouble else "Normal",
-            "reason": condition.reason,
-            "message": condition.message[:1024],
-            "source": {"component": names.MANAGER},
-            "firstTimestamp": self._now.isoformat(timespec="seconds"),
-            "lastTimestamp": self._now.isoformat(timespec="seconds"),
-        }
-        try:
-            self._cluster.create(event)
-        except ApiError as error:
-            _log.warning("could not record an event: %s", error)
-
-    def _children(self, kind: str, role: str) -> list[Object]:
-        selector = status.selector_text(self._resource.selector(role))
-        return self._cluster.find(kind, self._namespace, selector)
-
-    def _own(self, kind: str, name: str) -> Object | None:
-        found = self._cluster.get(kind, self._namespace, name)
-        if found and not self._resource.owns(found):
-            raise self._conflict(kind, name)
-        return found
-
-    def _conflict(self, kind: str, name: str) -> _RefusedError:
-        message = f"{kind} {name} exists and is not this resource's: delete it, or use another name"
-        return _RefusedError("NameConflict", message)
-
-    def _write(self, child: Object) -> Object:
-        kind, name = child["kind"], child["metadata"]["name"]
-        try:
-            return self._cluster.create(child) if kind == "Job" else self._cluster.apply(child)
-        except ApiError as error:
-            # Server-side apply answers 500 to a field that the schema lacks.
-            if error.status in (400, 403, 422) or "typed patch object" in str(error):
-                reason = "Forbidden" if error.status == 403 else "InvalidSpec"
-                raise _RefusedError(reason, f"Kubernetes refused {kind} {name}: {error}") from None
-            raise
+        new |= {"images": self._revision.images, "memo": self._memo.encode()}
+        if new != resource.status:
+            self._cluster.set(resource.body, {"/status": new}, "status")
+            announce(self._cluster, resource, conditions, self._now)

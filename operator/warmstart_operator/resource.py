@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from warmstart_agent.digests import digest
 from warmstart_operator import names
 
 Object = dict[str, Any]
@@ -30,6 +29,10 @@ class Resource:
         return str(self.body["metadata"]["namespace"])
 
     @property
+    def uid(self) -> str:
+        return str(self.body["metadata"]["uid"])
+
+    @property
     def child_name(self) -> str:
         return names.child_name(self.name)
 
@@ -46,20 +49,6 @@ class Resource:
         return str(self.body["metadata"].get("annotations", {}).get(names.RETRY_ANNOTATION, ""))
 
     @property
-    def images(self) -> dict[str, str]:
-        """Kept in the status until the spec changes, so that an upgrade restarts no pod."""
-        spec = {field: value for field, value in self.spec.items() if field != "replicas"}
-        spec_hash = digest([spec, self.retry])[:16]
-        recorded: dict[str, str] = self.status.get("images", {})
-        if recorded.get("specHash") == spec_hash:
-            return recorded
-        return {
-            "vllm": spec.get("image") or self.settings.vllm_image,
-            "agent": self.settings.agent_image,
-            "specHash": spec_hash,
-        }
-
-    @property
     def pools(self) -> list[Object]:
         """The pools to prewarm."""
         prewarm = self.spec["prewarm"]
@@ -71,5 +60,4 @@ class Resource:
         return {names.NAME_LABEL: self.child_name, names.ROLE_LABEL: role}
 
     def owns(self, child: Object) -> bool:
-        owners = child["metadata"].get("ownerReferences", ())
-        return any(owner["uid"] == self.body["metadata"]["uid"] for owner in owners)
+        return any(o["uid"] == self.uid for o in child["metadata"].get("ownerReferences", ()))

@@ -9,6 +9,8 @@ from warmstart_operator.pod import GPU
 from warmstart_operator.prewarm import PoolResult, State
 from warmstart_operator.resource import Object, Resource
 
+_STOP_OLD_PODS = "or set strategy.type to Recreate to stop the old pods first."
+
 
 @dataclass(frozen=True)
 class Condition:
@@ -18,11 +20,15 @@ class Condition:
     is_trouble: bool = False
 
 
+_ROLLING_OUT = Condition(True, "RollingOut", "waiting for the pods to be ready")
+
+
 @dataclass
 class Findings:
     pools: list[PoolResult] = field(default_factory=list)
     deployment: Object | None = None
-    serving_pods: list[Object] = field(default_factory=list)
+    is_rolled_out: bool = False  # the Deployment has the current spec
+    troubled_pods: list[Object] = field(default_factory=list)
     refusal: Condition | None = None  # a child that could not be made
 
     @property
@@ -34,8 +40,8 @@ def conditions(resource: Resource, found: Findings) -> dict[str, Condition]:
     prewarmed = _prewarmed(resource, found)
     if found.refusal:
         progressing = found.refusal
-    elif found.may_roll_out and found.deployment:
-        progressing = _rollout(found.deployment, found.serving_pods)
+    elif found.is_rolled_out and found.deployment:
+        progressing = _rollout(found.deployment, found.troubled_pods)
     elif prewarmed.is_trouble:
         progressing = Condition(False, "Held", prewarmed.message, is_trouble=True)
     else:
@@ -58,18 +64,24 @@ def _prewarmed(resource: Resource, found: Findings) -> Condition:
     return Condition(True, "Published", "every pool's entry is in the cache")
 
 
-def _rollout(deployment: Object, serving_pods: list[Object]) -> Condition:
+def _rollout(deployment: Object, troubled_pods: list[Object]) -> Condition:
     status, wanted = deployment.get("status", {}), deployment["spec"]["replicas"]
     counts = {status.get(n, 0) for n in ("replicas", "updatedReplicas", "availableReplicas")}
     observed = status.get("observedGeneration", 0) >= deployment["metadata"]["generation"]
-    if observed and counts == {wanted}:
+    if not observed:
+        return _ROLLING_OUT
+    if counts == {wanted}:
         return Condition(False, "Complete", f"{wanted} of {wanted} pods are ready")
     if refused := pods.condition(deployment, "ReplicaFailure"):
-        return Condition(False, "PodsRefused", refused["message"], is_trouble=True)
-    for pod in serving_pods:
+        remedy = f" Raise the quota, {_STOP_OLD_PODS}" if "quota" in refused["message"] else ""
+        return Condition(False, "PodsRefused", f"{refused['message']}.{remedy}", is_trouble=True)
+    for pod in troubled_pods:
         if trouble := _pod_trouble(pod):
             return trouble
-    return Condition(True, "RollingOut", "waiting for the pods to be ready")
+    if pods.condition(deployment, "Progressing").get("reason") == "ProgressDeadlineExceeded":
+        message = "the new pods did not become ready in time: see their events and logs"
+        return Condition(False, "Stalled", message, is_trouble=True)
+    return _ROLLING_OUT
 
 
 def _pod_trouble(pod: Object) -> Condition | None:
@@ -79,7 +91,7 @@ def _pod_trouble(pod: Object) -> Condition | None:
     if (why := pods.unschedulable(pod)) is not None:
         if GPU not in why:
             return Condition(True, "WaitingForNode", f"pod {name}: {why}", is_trouble=True)
-        remedy = "Add a GPU, or set strategy.type to Recreate to stop the old pods first."
+        remedy = f"Add a GPU, {_STOP_OLD_PODS}"
         return Condition(True, "WaitingForGPU", f"pod {name}: {why} {remedy}", is_trouble=True)
     if why := pods.cannot_start(pod):
         return Condition(False, "CannotStart", f"pod {name}: {why}", is_trouble=True)
@@ -113,13 +125,8 @@ def status(
         "observedGeneration": generation,
         "conditions": listed,
         "pools": [pool.as_status() for pool in found.pools],
-        "images": resource.images,
         "replicas": counts.get("replicas", 0),
         "readyReplicas": counts.get("readyReplicas", 0),
-        "selector": selector_text(resource.selector(SERVE)),
+        "selector": ",".join(f"{name}={value}" for name, value in resource.selector(SERVE).items()),
         "endpoint": f"http://{resource.child_name}.{resource.namespace}.svc:{names.PORT}",
     }
-
-
-def selector_text(labels: dict[str, str]) -> str:
-    return ",".join(f"{name}={value}" for name, value in labels.items())

@@ -3,11 +3,13 @@
 Only event handlers are used, so kopf adds no finalizer and keeps no state on the resource.
 """
 
+import itertools
 from typing import Any, cast
 
 import kopf
 
 from warmstart_operator import names
+from warmstart_operator.sightings import Sightings
 from warmstart_operator.work_queue import WorkQueue
 
 _CHILDREN = (
@@ -18,7 +20,10 @@ _CHILDREN = (
 )
 
 
-def watch(queue: WorkQueue, health_port: int | None) -> None:
+def watch(
+    queue: WorkQueue, sightings: Sightings, namespaces: list[str], health_port: int | None
+) -> None:
+    """With no namespaces, all of them."""
     registry = kopf.OperatorRegistry()
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False  # our events are for transitions, not for log lines
@@ -26,6 +31,9 @@ def watch(queue: WorkQueue, health_port: int | None) -> None:
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
     settings.watching.connect_timeout = 10
+    settings.watching.chunk_size = 100
+    # kopf would give up on an API outage after a minute, and we would wait out a crash loop.
+    settings.networking.error_backoffs = itertools.repeat(2)
 
     @kopf.on.login(registry=registry)
     def log_in(**context: Any) -> kopf.ConnectionInfo | None:
@@ -35,9 +43,11 @@ def watch(queue: WorkQueue, health_port: int | None) -> None:
     async def resource_changed(meta: kopf.Meta, **_: Any) -> None:
         queue.wake((meta["namespace"], meta["name"]))
 
-    async def child_changed(meta: kopf.Meta, **_: Any) -> None:
-        if owner := meta.annotations.get(names.OWNER_ANNOTATION):
-            queue.wake((meta["namespace"], owner))
+    async def child_changed(event: kopf.RawEvent, meta: kopf.Meta, **_: Any) -> None:
+        if name := meta.annotations.get(names.OWNER_ANNOTATION):
+            owner = (meta["namespace"], name)
+            sightings.note(owner, dict(event["object"]), is_gone=event["type"] == "DELETED")
+            queue.wake(owner)
 
     for child in _CHILDREN:
         settings.watching.label_selectors[child] = f"{names.MANAGED_BY_LABEL}={names.MANAGER}"
@@ -49,6 +59,7 @@ def watch(queue: WorkQueue, health_port: int | None) -> None:
         standalone=True,
         # kopf would look up the user's name, and our UID has no passwd entry.
         identity=cast(Any, names.MANAGER),
-        clusterwide=True,
+        clusterwide=not namespaces,
+        namespaces=namespaces,
         liveness_endpoint=f"http://0.0.0.0:{health_port}/healthz" if health_port else None,
     )

@@ -110,3 +110,17 @@ def test_another_server_on_the_port_is_not_taken_for_ours(agent):
         agent.report_file.unlink()
         assert agent.finish("run", STANDIN_WEIGHTS="1").returncode == 1  # the address is in use
         assert not agent.report_file.exists()
+
+
+def test_vllm_is_told_to_drain_unless_the_user_has_said_how(agent):
+    agent.serve(WARMSTART_DRAIN_TIMEOUT="50")
+    agent.serve("--shutdown_timeout", "3", WARMSTART_DRAIN_TIMEOUT="50")
+    assert [start[-1] for start in agent.take_starts()] == ["--shutdown-timeout=50", "3"]
+
+
+def test_a_vllm_that_cannot_drain_is_not_told_to(agent, tmp_path):
+    (tmp_path / "old/vllm/engine").mkdir(parents=True)
+    (tmp_path / "old/vllm/engine/arg_utils.py").write_text("")
+    path = f"{tmp_path / 'old'}:{agent.variables['PYTHONPATH']}"
+    agent.serve(WARMSTART_DRAIN_TIMEOUT="50", PYTHONPATH=path)
+    assert "shutdown" not in str(agent.take_starts())

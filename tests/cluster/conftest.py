@@ -1,14 +1,20 @@
-"""A real cluster with the chart installed with no values but its image. vLLM is the stand-in."""
+"""A real cluster with the chart installed with no values but its images. vLLM is the stand-in."""
 
+import json
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from devkit import kube
 from devkit.images import Images, python_files
-from devkit.local import wait_for
 from support.paths import CASES
+from support.team import PRODUCT, Team
+
+_NVIDIA_SMI = b"""#!/bin/sh
+case $NODE in node1) echo "A100, 8.0, 580" ;; node2) echo "H100, 9.0, 580" ;; esac
+"""
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,41 +23,60 @@ def _can_run_a_cluster():
         pytest.skip(problem)
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("cluster")
+@pytest.fixture(scope="package")
+def installation(tmp_path_factory):
     with kube.sealed_cluster(nodes=2) as cluster:
-        gpus = '{"status": {"capacity": {"nvidia.com/gpu": "2"}}}'
-        cluster.kubectl("patch", "node/node2", "--subresource=status", "--type=merge", "-p", gpus)
+        for node, product, count in (("node1", "A100", "1"), ("node2", "H100", "2")):
+            gpus = json.dumps({"status": {"capacity": {"nvidia.com/gpu": count}}})
+            cluster.kubectl("patch", "node", node, "--subresource=status", "-p", gpus)
+            cluster.kubectl("label", "node", node, f"{PRODUCT}={product}")
         cluster.kubectl("taint", "nodes", "node2", "nvidia.com/gpu=present:NoSchedule")
-        images = Images(scratch, cluster.load)
+        images = Images(tmp_path_factory.mktemp("cluster"), cluster.load)
+        ours, standin = images.warmstart(), _standin(images)
+
+        def provide_volume(size, mode):
+            cluster.apply("default", _volume(tmp_path_factory.mktemp("volume"), size, mode))
+
+        def install(*values):
+            cluster.install_chart("warmstart", ours, f"vllmImage={standin}", *values)
+
         cluster.create_restricted_namespace("warmstart")
-        cluster.apply("warmstart", _volume(scratch / "volume"))
-        cluster.install_chart("warmstart", images.warmstart(), f"vllmImage={_standin(images)}")
-        yield cluster
+        provide_volume("20Gi", "ReadWriteOnce")
+        install()
+        yield SimpleNamespace(
+            cluster=cluster,
+            install=install,
+            provide_volume=provide_volume,
+            image=ours,
+            standin=standin,
+        )
 
 
-def _volume(folder):
+@pytest.fixture
+def cluster(installation):
+    return installation.cluster
+
+
+def _volume(folder, size, mode):
     """What a cluster's default storage class would provide."""
-    folder.mkdir()
-    spec = {
-        "capacity": {"storage": "20Gi"},
-        "accessModes": ["ReadWriteOnce"],
-        "local": {"path": str(folder)},
-        "nodeAffinity": {
-            "required": {
-                "nodeSelectorTerms": [
-                    {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}
-                ]
-            }
+    anywhere = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}
+    return {
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": {"name": uuid.uuid4().hex},
+        "spec": {
+            "capacity": {"storage": size},
+            "accessModes": [mode],
+            "local": {"path": str(folder)},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [anywhere]}},
         },
     }
-    return {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "v"}, "spec": spec}
 
 
 def _standin(images):
     files = python_files()
     files.add_tree(CASES / "standin/vllm", Path("/usr/local/bin/vllm.d/vllm"), lambda _: True)
+    files.entries[Path("/usr/local/bin/nvidia-smi")] = _NVIDIA_SMI
     files.entries[Path("/usr/local/bin/vllm")] = (
         b"#!/usr/local/bin/python3\nimport sys; sys.path.insert(0, '/usr/local/bin/vllm.d')\n"
         b"from vllm.server import main; main()\n"
@@ -59,57 +84,11 @@ def _standin(images):
     return images.of("standin", files)
 
 
-class Team:
-    """A restricted namespace with one VllmDeployment, named m."""
-
-    def __init__(self, cluster):
-        self.cluster, self.namespace = cluster, f"team-{uuid.uuid4().hex[:6]}"
-        cluster.create_restricted_namespace(self.namespace)
-
-    def kubectl(self, *arguments, **options):
-        return self.cluster.kubectl("-n", self.namespace, *arguments, **options)
-
-    def apply(self, variables=None, pod=None, **spec):
-        listed = [{"name": name, "value": value} for name, value in (variables or {}).items()]
-        containers = [
-            {"name": "vllm", "env": listed, "lifecycle": {"preStop": {"sleep": {"seconds": 1}}}}
-        ]
-        template = {"spec": {"containers": containers, **(pod or {})}}
-        resource = {
-            "apiVersion": "warmstart.dev/v1alpha1",
-            "kind": "VllmDeployment",
-            "metadata": {"name": "m"},
-            "spec": {"model": "first", "gpus": 0, "template": template, **spec},
-        }
-        self.cluster.apply(self.namespace, resource)
-
-    def wait(self, kind, reason):
-        """The condition, once it has that reason for the current spec."""
-
-        def look():
-            resource = self.cluster.get(self.namespace, "vd", "m")
-            wanted = {
-                "type": kind,
-                "reason": reason,
-                "observedGeneration": resource["metadata"]["generation"],
-            }
-            conditions = resource.get("status", {}).get("conditions", ())
-            return next((found for found in conditions if wanted.items() <= found.items()), None)
-
-        return wait_for(f"{kind} to be {reason}", look, 180, 0.5)
-
-    def find(self, kind, role):
-        found = self.cluster.find(self.namespace, kind, f"warmstart.dev/role={role}")
-        return [item for item in found if not item["metadata"].get("deletionTimestamp")]
-
-    def names(self, kind, role):
-        return {item["metadata"]["name"] for item in self.find(kind, role)}
-
-
 @pytest.fixture
-def team(cluster):
-    team = Team(cluster)
+def team(cluster, request):
+    team, failures = Team(cluster), request.session.testsfailed
     yield team
-    print(team.kubectl("get", "vd", "-oyaml"), team.kubectl("get", "pods,events"))
-    print(cluster.kubectl("logs", "-n", "warmstart", "deployment/warmstart-operator", "--tail=30"))
-    team.kubectl("delete", "vd,pods", "--all", "--wait=false")
+    if request.session.testsfailed > failures:
+        print(team.kubectl("get", "vd", "-oyaml"), team.kubectl("get", "pods,events"))
+        print(cluster.kubectl("logs", "-nwarmstart", "-lapp.kubernetes.io/name", "--tail=40"))
+    team.kubectl("delete", "vd,deployments,jobs,pods", "--all", "--wait=false")

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import yaml
 
@@ -32,6 +34,32 @@ def test_with_a_bucket_there_is_no_volume_and_credentials_come_from_secrets():
 def test_several_replicas_on_a_volume_are_refused():
     with pytest.raises(CheckError, match=r"needs cache\.s3\.bucket"):
         render("cache.replicas=2")
+
+
+def test_it_renders_the_same_twice_and_asks_the_cluster_nothing():
+    assert render() == render()
+    templates = "".join(path.read_text() for path in (CHART / "templates").iterdir())
+    assert not re.search(r"\{\{[^}]*\b(lookup|rand\w+|gen\w+|uuidv4|now)\b", templates)
+
+
+def test_for_named_namespaces_the_operator_has_no_cluster_role_for_workloads():
+    def reach(*values):
+        roles = (item for (kind, _), item in render(*values).items() if kind.endswith("Role"))
+        return [
+            role["metadata"].get("namespace")
+            for role in roles
+            if any("deployments" in rule["resources"] for rule in role["rules"])
+        ]
+
+    assert (reach(), reach("watchNamespaces={a}")) == ([None], ["a"])
+
+
+@pytest.mark.parametrize(
+    "value", ["cache.s3.bukcet=b", "cache.replicas=two", "watchNamespaces={A}"]
+)
+def test_a_bad_value_is_refused_by_its_name(value):
+    with pytest.raises(CheckError, match=f"(?s)schema.*{value.partition('=')[0].split('.')[-1]}"):
+        render(value)
 
 
 def test_the_chart_has_the_packages_version_and_the_repositorys_crd():

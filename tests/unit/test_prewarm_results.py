@@ -1,40 +1,36 @@
-from datetime import UTC, datetime
-
 import pytest
 
-from warmstart_operator.prewarm import judge, scheduling_time_left
+from warmstart_operator.prewarm import Wait, current_pod, judge
+
+FAILED = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
 
 
-def made_at(minute):
-    return {"name": "job", "creationTimestamp": f"2030-01-01T00:{minute:02}:00Z"}
-
-
-def failed_with(**terminated):
-    job = {"metadata": made_at(0), "status": {"conditions": [{"type": "Failed", "status": "True"}]}}
+def ended(**terminated):
     container = {"name": "vllm", "state": {"terminated": {"message": "a\nlast", **terminated}}}
-    return judge(
-        job, [{"metadata": made_at(0), "status": {"containerStatuses": [container]}}], None
-    )
+    return {"containerStatuses": [container]}
 
 
 @pytest.mark.parametrize(
-    ("terminated", "state", "reason"),
+    ("status", "state", "reason"),
     [
-        ({"exitCode": 10}, "Cold", "CacheUnavailable"),
-        ({"exitCode": 11}, "Cold", "NotRestorable"),
-        ({"exitCode": 12}, "Cold", "Unsupported"),
-        ({"exitCode": 20}, "Failed", "VllmFailed"),
-        ({"exitCode": 21}, "Failed", "WrongOutput"),
-        ({"exitCode": 2}, "Failed", "InvalidArguments"),
-        ({"exitCode": 137, "reason": "OOMKilled"}, "Failed", "OutOfMemory"),
+        (ended(exitCode=10), "Cold", "CacheUnavailable"),
+        (ended(exitCode=11), "Cold", "NotRestorable"),
+        (ended(exitCode=12), "Cold", "Unsupported"),
+        (ended(exitCode=20), "Failed", "VllmFailed"),
+        (ended(exitCode=21), "Failed", "WrongOutput"),
+        (ended(exitCode=2), "Failed", "InvalidArguments"),
+        (ended(exitCode=137, reason="OOMKilled"), "Failed", "OutOfMemory"),
+        (ended(exitCode=143) | {"reason": "Evicted"}, "Failed", "OutOfDisk"),
+        ({"reason": "OutOfnvidia.com/gpu"}, "Cold", "NotScheduled"),
+        ({"reason": "UnexpectedAdmissionError"}, "Cold", "NotScheduled"),
     ],
 )
-def test_the_exit_code_decides_on_the_rollout(terminated, state, reason):
-    assert failed_with(**terminated)[:2] == (state, reason)
+def test_how_the_pod_ended_decides_on_the_rollout(status, state, reason):
+    assert judge("job", FAILED, {"status": status}, Wait())[:2] == (state, reason)
 
 
-def test_an_evicted_pods_replacement_gets_the_whole_wait_for_a_node():
-    evicted = {"metadata": made_at(0), "spec": {"nodeName": "a"}, "status": {"phase": "Failed"}}
-    waiting = {"metadata": made_at(30), "spec": {}, "status": {"phase": "Pending"}}
-    now = datetime(2030, 1, 1, 0, 31, tzinfo=UTC)
-    assert scheduling_time_left({"metadata": made_at(0)}, [evicted, waiting], 600, now) == 540
+def test_a_preempted_pod_says_nothing_about_the_job():
+    disrupted = {"conditions": [{"type": "DisruptionTarget", "status": "True"}]}
+    preempted = {"metadata": {}, "status": ended(exitCode=143) | disrupted}
+    verdict = judge("job", {}, current_pod([preempted]), Wait(after_eviction=True))
+    assert verdict[:2] == ("Running", "Evicted")

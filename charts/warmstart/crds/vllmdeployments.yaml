@@ -32,7 +32,8 @@ spec:
         openAPIV3Schema:
           type: object
           description: A vLLM server whose model is compiled once, by a Job, before its pods start.
-          required: [spec]
+          x-kubernetes-validations:
+            - {rule: has(self.spec), fieldPath: .spec, reason: FieldValueRequired, message: give a spec with a model}
           properties:
             apiVersion: {type: string}
             kind: {type: string}
@@ -40,12 +41,40 @@ spec:
             spec:
               type: object
               description: The model to serve, and how.
-              required: [model]
-              # No CEL rules: with any, the API server adds a second line to a missing model's error.
+              x-kubernetes-validations:
+                # Not `required`: beside CEL rules, that adds a puzzling second line to the error.
+                - rule: has(self.model)
+                  fieldPath: .model
+                  reason: FieldValueRequired
+                  message: give a Hugging Face id, or a path in the pod
+                - rule: >-
+                    !has(self.args) || !self.args.exists(word, word in ['--port', '--uds']
+                    || word.startsWith('--port=') || word.startsWith('--uds='))
+                  fieldPath: .args
+                  reason: FieldValueForbidden
+                  message: leave out --port and --uds, since the Service and the probes use port 8000
+                - rule: >-
+                    !has(self.args) || !self.args.exists(word, word == '--model' || word.startsWith('--model='))
+                  fieldPath: .args
+                  reason: FieldValueForbidden
+                  message: leave out --model, since spec.model gives it
+                - rule: >-
+                    !has(self.revision) || !has(self.args)
+                    || !self.args.exists(word, word == '--revision' || word.startsWith('--revision='))
+                  fieldPath: .revision
+                  reason: FieldValueForbidden
+                  message: spec.args has --revision too; keep one of them
+                - rule: >-
+                    !has(self.compilationConfig) || !has(self.args) || !self.args.exists(word,
+                    word.startsWith('-cc') || word.startsWith('--compilation-config')
+                    || word.startsWith('--compilation_config'))
+                  fieldPath: .compilationConfig
+                  reason: FieldValueForbidden
+                  message: spec.args has a compilation config too; keep one of them
               properties:
                 model:
                   type: string
-                  description: A Hugging Face id, or a path in the pod.
+                  description: Required. A Hugging Face id, or a path in the pod.
                   maxLength: 1024
                   pattern: '^[^-\s]'
                 revision:
@@ -87,12 +116,57 @@ spec:
                 template:
                   type: object
                   description: A pod template, merged over the operator's. The container is named vllm.
-                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    metadata:
+                      type: object
+                      description: The pods' labels and annotations.
+                      properties:
+                        labels:
+                          type: object
+                          description: Added to the pods' labels.
+                          additionalProperties: {type: string}
+                        annotations:
+                          type: object
+                          description: Added to the pods' annotations.
+                          additionalProperties: {type: string}
+                    spec:
+                      type: object
+                      description: Any field of a pod's spec; see `kubectl explain pod.spec`.
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        containers:
+                          type: array
+                          description: The one named vllm is merged over the operator's. Others are sidecars.
+                          maxItems: 64
+                          x-kubernetes-list-type: map
+                          x-kubernetes-list-map-keys: [name]
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            required: [name]
+                            x-kubernetes-validations:
+                              - rule: self.name == 'vllm' || has(self.image)
+                                fieldPath: .image
+                                reason: FieldValueRequired
+                                message: a sidecar needs one; vLLM's own container is named vllm
+                              - rule: self.name != 'vllm' || !(has(self.image) || has(self.command) || has(self.args))
+                                reason: FieldValueForbidden
+                                message: vllm takes no image, command or args here; use spec.image and spec.args
+                            properties:
+                              name: {type: string, maxLength: 63, description: "The container's name."}
+                              image: {type: string, description: "A sidecar's image."}
+                              command: {type: array, items: {type: string}, description: "A sidecar's command."}
+                              args: {type: array, items: {type: string}, description: "A sidecar's arguments."}
                 strategy:
                   type: object
                   description: >-
                     The Deployment's strategy. By default one pod at a time is replaced: in place
                     with several replicas, and beside the old pod with one.
+                  x-kubernetes-validations:
+                    - rule: "!has(self.type) || self.type != 'Recreate' || !has(self.rollingUpdate)"
+                      fieldPath: .rollingUpdate
+                      reason: FieldValueForbidden
+                      message: leave it out when the type is Recreate
                   properties:
                     type:
                       type: string
@@ -101,6 +175,14 @@ spec:
                     rollingUpdate:
                       type: object
                       description: The limits of a rolling update.
+                      x-kubernetes-validations:
+                        - rule: >-
+                            !has(self.maxSurge) || !has(self.maxUnavailable)
+                            || !(string(self.maxSurge) in ['0', '0%'])
+                            || !(string(self.maxUnavailable) in ['0', '0%'])
+                          fieldPath: .maxUnavailable
+                          reason: FieldValueForbidden
+                          message: it may not be 0 when maxSurge is 0
                       properties:
                         maxSurge:
                           description: How many pods may run above replicas.
@@ -156,7 +238,12 @@ spec:
                             description: Added to the pod's tolerations.
                             items:
                               type: object
-                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                key: {type: string, description: "The taint's key."}
+                                operator: {type: string, enum: [Equal, Exists], description: How the value is compared.}
+                                value: {type: string, description: "The taint's value."}
+                                effect: {type: string, enum: ["", NoSchedule, PreferNoSchedule, NoExecute], description: "The taint's effect."}
+                                tolerationSeconds: {type: integer, format: int64, description: How long a NoExecute taint is tolerated.}
                 cache:
                   type: object
                   description: How serving pods use the cache.
@@ -191,11 +278,13 @@ spec:
                   description: The server's URL inside the cluster.
                 images:
                   type: object
-                  description: The images in use, kept until the spec changes.
+                  description: The current spec's images, kept until it changes what is compiled.
                   properties:
                     vllm: {type: string, description: The image that runs vLLM.}
                     agent: {type: string, description: The image that brings the agent.}
-                    specHash: {type: string, description: The spec for which they were chosen.}
+                memo:
+                  type: string
+                  description: The operator's own notes. Their form is private.
                 pools:
                   type: array
                   description: Each pool's prewarm, for the current spec.

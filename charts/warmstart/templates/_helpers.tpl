@@ -8,6 +8,11 @@
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end -}}
 
+{{/* For what has no namespace, or is in another: releases of one name must not collide. */}}
+{{- define "warmstart.globalName" -}}
+{{ include "warmstart.name" . }}.{{ .Release.Namespace }}
+{{- end -}}
+
 {{/* These three take a list of the root context and the component. */}}
 {{- define "warmstart.selector" -}}
 app.kubernetes.io/name: warmstart
@@ -29,8 +34,8 @@ labels:
 {{- $root := first . }}
 {{- $values := get $root.Values (last .) -}}
 metadata:
-  labels:
-    {{- include "warmstart.selector" . | nindent 4 }}
+  labels: {{ merge (include "warmstart.selector" . | fromYaml) $values.podLabels | toJson }}
+  annotations: {{ toJson $values.podAnnotations }}
 spec:
   serviceAccountName: {{ include "warmstart.name" $root }}-{{ last . }}
   # A Service's variables could pass for our options: WARMSTART_PORT, for one.
@@ -38,6 +43,8 @@ spec:
   imagePullSecrets: {{ toJson $root.Values.imagePullSecrets }}
   nodeSelector: {{ toJson $values.nodeSelector }}
   tolerations: {{ toJson $values.tolerations }}
+  affinity: {{ toJson $values.affinity }}
+  priorityClassName: {{ quote $values.priorityClassName }}
   securityContext:
     runAsNonRoot: true
     fsGroup: 65532

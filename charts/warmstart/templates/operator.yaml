@@ -17,9 +17,15 @@ spec:
             - --cache=http://{{ include "warmstart.name" . }}-cache.{{ .Release.Namespace }}.svc:8470
             - {{ printf "--agent-image=%s" (include "warmstart.image" .) | quote }}
             - {{ printf "--vllm-image=%s" .Values.vllmImage | quote }}
+            {{- with .Values.watchNamespaces }}
+            - --namespaces={{ uniq . | join "," }}
+            {{- end }}
             - --health-port=8080
           ports:
             - {name: http, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:

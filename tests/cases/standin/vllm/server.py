@@ -3,6 +3,7 @@
 STANDIN_KERNEL   what to write in the file: good, crash, hang, kill-agent, fail-requests or garbage
 STANDIN_EXIT     exit with this code before serving
 STANDIN_WEIGHTS  seconds that loading the weights takes
+STANDIN_MEMORY   megabytes that they take
 STANDIN_ELSEWHERE  listen on this socket, and not where the arguments say
 STANDIN_DECLINE  answer 400 to a request that has this field
 STANDIN_STARTS   a file to which each start appends its arguments
@@ -12,7 +13,9 @@ import argparse
 import json
 import os
 import signal
+import socket
 import sys
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -35,6 +38,10 @@ def main():
     if code := os.environ.get("STANDIN_EXIT"):
         print("stand-in: cannot serve this model", file=sys.stderr)
         sys.exit(int(code))
+    if hub := os.environ.get("HF_HOME"):
+        with suppress(FileExistsError), open(f"{hub}/downloaded-by", "x") as weights:
+            weights.write(socket.gethostname())
+    Handler.weights = b"w" * (int(os.environ.get("STANDIN_MEMORY", 0)) << 20)
     Worker().load_model(float(os.environ.get("STANDIN_WEIGHTS", 0)))
     kernel = _load_or_compile()
     if kernel == "crash":

@@ -1,0 +1,51 @@
+{{- $account := printf "%s-operator" (include "warmstart.name" .) }}
+{{- $name := printf "%s-operator" (include "warmstart.globalName" .) }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "warmstart.metadata" (list . "operator") | nindent 2 }}
+{{- /* A Role in each named namespace, or else one ClusterRole. */}}
+{{- range $namespace := uniq .Values.watchNamespaces | default (list "") }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $name }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+rules:
+  - apiGroups: [warmstart.dev]
+    resources: [vllmdeployments]
+    verbs: [get, list, watch]
+  - apiGroups: [warmstart.dev]
+    resources: [vllmdeployments/status]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}

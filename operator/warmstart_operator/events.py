@@ -1,0 +1,48 @@
+"""Kubernetes events, for a condition's transitions only."""
+
+import logging
+from datetime import datetime
+
+from warmstart_operator import names, pods
+from warmstart_operator.cluster import ApiError, Cluster
+from warmstart_operator.resource import Object, Resource
+from warmstart_operator.status import Condition
+
+_log = logging.getLogger(__name__)
+
+
+def announce(
+    cluster: Cluster, resource: Resource, conditions: dict[str, Condition], now: datetime
+) -> None:
+    changed = {
+        conditions[kind].reason: conditions[kind]
+        for kind in ("Prewarmed", "Progressing")  # Ready only repeats the second
+        if pods.condition(resource.body, kind).get("reason") != conditions[kind].reason
+    }
+    for reason, condition in changed.items():
+        _log.info("%s/%s: %s: %s", resource.namespace, resource.name, reason, condition.message)
+        try:
+            cluster.create(_event(resource, condition, now.isoformat(timespec="seconds")))
+        except ApiError as error:
+            _log.warning("could not record an event: %s", error)
+
+
+def _event(resource: Resource, condition: Condition, now: str) -> Object:
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"namespace": resource.namespace, "generateName": f"{resource.child_name}-"},
+        "involvedObject": {
+            "apiVersion": resource.body["apiVersion"],
+            "kind": names.KIND,
+            "namespace": resource.namespace,
+            "name": resource.name,
+            "uid": resource.uid,
+        },
+        "type": "Warning" if condition.is_trouble else "Normal",
+        "reason": condition.reason,
+        "message": condition.message[:1024],
+        "source": {"component": names.MANAGER},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+    }

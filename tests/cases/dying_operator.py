@@ -1,0 +1,30 @@
+"""Runs the operator over and over, and kills it after each write. Prints what it wrote."""
+
+import os
+import select
+import signal
+import sys
+import threading
+
+from warmstart_operator import cli, cluster
+
+request, one_write = cluster.Cluster._request, threading.Lock()
+
+
+def last_request(self, method, kind, *arguments, **options):
+    if method == "get":
+        return request(self, method, kind, *arguments, **options)
+    with one_write:
+        request(self, method, kind, *arguments, **options)
+        print(method, kind, flush=True)
+        return os.kill(os.getpid(), signal.SIGKILL)
+
+
+cluster.Cluster._request = last_request
+while True:
+    if not (child := os.fork()):
+        os._exit(cli.main(sys.argv[1:]))
+    while not os.waitpid(child, os.WNOHANG)[0]:
+        if select.select([sys.stdin], [], [], 0.05)[0]:  # the test has closed it
+            os.kill(child, signal.SIGKILL)
+            sys.exit()

@@ -1,0 +1,1 @@
+"""The agent reads this file to learn that --shutdown-timeout is known."""

@@ -1,0 +1,20 @@
+from warmstart_operator.resource import Resource, Settings
+
+SETTINGS = Settings("http://cache:8470", "agent:1", "vllm:1")
+
+
+def resource(settings=SETTINGS, retry="", **spec):
+    defaults = {
+        "model": "m",
+        "replicas": 1,
+        "gpus": 1,
+        "prewarm": {"policy": "BeforeRollout", "timeoutSeconds": 3600},
+        "cache": {"mode": "ReadWrite"},
+    }
+    metadata = {"name": "qwen", "namespace": "team", "uid": "1"}
+    metadata["annotations"] = {"warmstart.dev/retry": retry}
+    return Resource({"metadata": metadata, "spec": defaults | spec}, settings)
+
+
+def with_container(**fields):
+    return {"spec": {"containers": [{"name": "vllm", **fields}]}}
