@@ -3,8 +3,9 @@ import os
 import pytest
 from hypothesis import settings
 
+from devkit import servers
 from devkit.local import seal_environment
-from support import servers
+from support.agent import Agent
 
 seal_environment()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -22,8 +23,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item, call):
     report = yield
+    if call.excinfo and call.excinfo.errisinstance(servers.MissingProgramError):
+        report.outcome, report.longrepr = "skipped", (str(item.path), 0, str(call.excinfo.value))
     if report.skipped and os.environ.get("CI", "").lower() not in ("", "0", "false"):
         report.outcome = "failed"
         report.longrepr = f"under CI, a skip is a failure: {report.longrepr[-1]}"
@@ -44,8 +47,13 @@ def redis_server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory, minio, redis_server):
-    with servers.cache_service(tmp_path_factory.mktemp("service"), minio, redis_server) as server:
+    with servers.CacheService(tmp_path_factory.mktemp("service"), minio, redis_server) as server:
         yield server
+
+
+@pytest.fixture
+def agent(tmp_path):
+    return Agent(tmp_path)
 
 
 @pytest.fixture

@@ -27,9 +27,16 @@ def _prewarm(arguments: list[str]) -> int:
     return prewarm.main(arguments)
 
 
+def _cache(arguments: list[str]) -> int:
+    from warmstart_agent.upkeep import cli
+
+    return cli.main(arguments)
+
+
 AGENT_COMMANDS = {
     "run": Command("start vLLM with what the cache holds", _run),
     "prewarm": Command("compile a model, verify the result and publish it", _prewarm),
+    "cache": Command("list, check, remove, export and import entries", _cache),
 }
 
 

@@ -1,5 +1,6 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and text files as people save them."""
 
+import codecs
 import json
 import os
 import tempfile
@@ -31,6 +32,16 @@ def check_writable(folder: Path) -> None:
     """Make the folder if need be. Raises OSError unless a file can be made in it."""
     folder.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()
+
+
+def read_text(path: Path) -> str:
+    """Raises OSError, or a ValueError that quotes nothing: the file may hold secrets."""
+    data = path.read_bytes()
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return "\n".join(data.decode("utf-16" if is_wide else "utf-8-sig").splitlines())
+    except UnicodeError:
+        raise ValueError("it is not UTF-8 text") from None
 
 
 def write_json(path: Path, value: object, *, indent: int | None = 2) -> None:

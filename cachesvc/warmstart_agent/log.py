@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Callable, Iterator
 
 
 def say(message: str) -> None:
@@ -17,3 +18,18 @@ def counted(count: int, noun: str) -> str:
 
 def megabytes(size: int) -> str:
     return f"{size / 1e6:.1f} MB"
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A line that each message overwrites, at a terminal only."""
+
+    def show(message: str) -> None:
+        if sys.stderr.isatty():
+            sys.stderr.write(f"\r\x1b[K{message}")
+            sys.stderr.flush()
+
+    try:
+        yield show
+    finally:
+        show("")

@@ -31,9 +31,13 @@ from warmstart_agent.workspace import Workspace, claim_workspace
 
 _EXIT_CODES = {
     Reason.CACHE_UNAVAILABLE: ExitCode.CACHE_UNAVAILABLE,
+    Reason.ACCESS_DENIED: ExitCode.CACHE_UNAVAILABLE,
+    Reason.LIMIT_EXCEEDED: ExitCode.CACHE_UNAVAILABLE,
+    Reason.NEWER_FORMAT: ExitCode.CACHE_UNAVAILABLE,
     Reason.CORRUPT_ENTRY: ExitCode.CACHE_UNAVAILABLE,  # the store did not keep what it was sent
     Reason.UNSHAREABLE: ExitCode.NOT_RESTORABLE,
 }
+_OUT_OF_REACH = (Reason.CACHE_UNAVAILABLE, Reason.ACCESS_DENIED)
 _INTERRUPTED = 143  # as if killed by SIGTERM; vLLM itself exits with 0 then
 
 
@@ -143,7 +147,7 @@ def _first_start(launch: Launch, workspace: Workspace) -> _Served:
 
 
 def _cache_is_down(restoration: Restoration) -> bool:
-    return restoration.miss is not None and restoration.miss.reason is Reason.CACHE_UNAVAILABLE
+    return restoration.miss is not None and restoration.miss.reason in _OUT_OF_REACH
 
 
 def _wants_eager_check(launch: Launch) -> bool:

@@ -9,8 +9,9 @@ from warmstart_agent.errors import CacheError, Reason
 from warmstart_agent.launch import Launch
 from warmstart_agent.log import say
 from warmstart_agent.manifest import ENTRY_ID
-from warmstart_agent.restore import LOOKUP_SECONDS, Restoration
+from warmstart_agent.restore import Restoration
 from warmstart_agent.settings import CacheMode
+from warmstart_agent.store import ANSWER_SECONDS
 from warmstart_agent.workspace import Workspace
 
 
@@ -48,7 +49,7 @@ def quarantine(launch: Launch, entry_id: str, why: str) -> None:
         return
     try:
         store = launch.settings.store
-        within(LOOKUP_SECONDS, "the request", lambda: store.quarantine(entry_id, why))
+        within(ANSWER_SECONDS, "the request", lambda: store.quarantine(entry_id, why))
         say(f"quarantined entry {entry_id}")
     except CacheError as error:
         say(f"could not quarantine entry {entry_id}: {error}")

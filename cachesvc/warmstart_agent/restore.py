@@ -13,11 +13,10 @@ from warmstart_agent.digests import digest
 from warmstart_agent.errors import CacheError, Reason, cause
 from warmstart_agent.key.hardware import cpu
 from warmstart_agent.kinds import GRAPHS, KINDS
+from warmstart_agent.log import megabytes
 from warmstart_agent.manifest import Manifest
-from warmstart_agent.store import Store
+from warmstart_agent.store import ANSWER_SECONDS, Store
 from warmstart_agent.workspace import Workspace
-
-LOOKUP_SECONDS = 4  # it runs while vLLM imports, which takes longer
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def restore(store: Store, launch_key: str, workspace: Workspace, timeout: float)
     # Unique, because a download that we gave up on may still be writing to an earlier one.
     staging = workspace.staging / uuid.uuid4().hex
     try:
-        entry = within(LOOKUP_SECONDS, "the look-up", lambda: store.lookup(launch_key))
+        entry = within(ANSWER_SECONDS, "the look-up", lambda: store.lookup(launch_key))
         _check_usable(entry, launch_key)
         within(timeout, "the download", lambda: _download(store, entry, staging))
         files = _install(staging, workspace)
@@ -60,8 +59,18 @@ def _check_usable(entry: Manifest, launch_key: str) -> None:
         raise CacheError(Reason.SIGNATURE_CHANGED, message)
 
 
+def _check_room(entry: Manifest, staging: Path) -> None:
+    """Filling the disk, even for a moment, could fail a write of vLLM's."""
+    largest = max((blob.size for blob in entry.blobs), default=0)
+    needed = largest + sum(blob.unpacked_size for blob in entry.blobs)
+    disk = shutil.disk_usage(staging)
+    if disk.total and needed > disk.free:  # some network file systems give no figures
+        raise OSError(f"it needs {megabytes(needed)}, and {megabytes(disk.free)} are free")
+
+
 def _download(store: Store, entry: Manifest, staging: Path) -> None:
     staging.mkdir(parents=True)
+    _check_room(entry, staging)
     for blob in entry.blobs:
         if kind := KINDS.get(blob.kind):  # a later release may carry more kinds
             with tempfile.TemporaryFile(dir=staging) as packed:

@@ -1,5 +1,6 @@
 """The options of `warmstart run` and `warmstart prewarm`."""
 
+import argparse
 import os
 from dataclasses import dataclass
 from enum import StrEnum
@@ -7,8 +8,9 @@ from pathlib import Path
 
 from warmstart_agent.errors import CommandError
 from warmstart_agent.options import Parser, namespace, one_of, path, seconds
-from warmstart_agent.store import Store
-from warmstart_agent.store.address import open_store
+from warmstart_agent.store import Store, layout
+from warmstart_agent.store.address import locate, open_store
+from warmstart_agent.store.service import HOLDER_HEADER
 
 _DESCRIPTIONS = {
     "run": "Start vLLM with what the cache holds, and publish what it had to compile.",
@@ -46,6 +48,14 @@ def default_store_folder() -> Path:
     return user_cache_dir() / "store"
 
 
+def add_cache_options(parser: Parser) -> None:
+    parser.option(
+        "--cache", "DIR|URL", "a folder or a cache service", default=str(default_store_folder())
+    )
+    parser.option("--token-file", "FILE", "the token to show the service", type=path)
+    parser.option("--ca-file", "FILE", "the service's CA; by default, the system's", type=path)
+
+
 def parse_settings(command: str, arguments: list[str]) -> Settings:
     example = f"warmstart {command} -- vllm serve Qwen/Qwen3-8B"
     parser = _parser(command, example)
@@ -56,9 +66,11 @@ def parse_settings(command: str, arguments: list[str]) -> Settings:
         parser.error(f"unknown argument {strays[0]}")
     if not argv:
         raise CommandError(f"no command to start: give it after --, as in: {example}")
+    headers = {HOLDER_HEADER: options.holder} if options.holder else {}
+    place = locate(options.cache, options.token_file, options.ca_file, headers)
     return Settings(
         argv=argv,
-        store=open_store(options.cache, options.namespace),
+        store=open_store(place, options.namespace),
         namespace=options.namespace,
         mode=CacheMode(options.cache_mode),
         work_dir=options.work_dir,
@@ -77,9 +89,8 @@ def _parser(command: str, example: str) -> Parser:
         usage="%(prog)s [options] -- vllm serve MODEL ...",
     )
     parser.set_defaults(cache_mode=CacheMode.READ_WRITE, compare_eager="never", drain_timeout=None)
-    parser.option(
-        "--cache", "DIR|URL", "a folder or a cache service", default=str(default_store_folder())
-    )
+    add_cache_options(parser)
+    parser.option("--holder", "ID", "set by the operator: whose pin keeps the entry", type=_holder)
     parser.option("--work-dir", "DIR", "the local place for every compiler cache", type=path)
     parser.option("--report", "FILE", "write a JSON report of the start here", type=path)
     parser.option(
@@ -119,3 +130,9 @@ def _parser(command: str, example: str) -> Parser:
             default="auto",
         )
     return parser
+
+
+def _holder(text: str) -> str:
+    if not layout.HOLDER.fullmatch(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not 32 hexadecimal digits")
+    return text

@@ -1,18 +1,49 @@
-"""Entries in the bucket, found through the index where there is one."""
+"""Signed entries in the bucket, found through the index where there is one."""
 
+import logging
+import threading
+from dataclasses import asdict
+
+from warmstart_agent.digests import digest
 from warmstart_agent.errors import CacheError, Reason
 from warmstart_agent.manifest import Manifest
-from warmstart_agent.store.bucket import Bucket, BucketStore
+from warmstart_agent.store import layout
+from warmstart_agent.store.bucket import BucketStore
+from warmstart_agent.store.objects import Bucket, read_small, write_small
+from warmstart_agent.upkeep import Collection, Policy
+from warmstart_agent.upkeep.keepers import BucketKeeper
+from warmstart_agent.upkeep.pins import decode_pins
+from warmstart_agent.upkeep.survey import survey
 from warmstart_server.index import Index
 from warmstart_server.metrics import Metrics
+from warmstart_server.signing import Keyring
+
+_ABSENT = (Reason.NO_ENTRY, Reason.QUARANTINED, Reason.NEWER_FORMAT)
+_REJECTED = (Reason.UNTRUSTED, Reason.CORRUPT_ENTRY)
+
+_log = logging.getLogger(__name__)
 
 
 class Catalog:
-    def __init__(self, bucket: Bucket, index: Index | None, metrics: Metrics) -> None:
-        self._bucket, self._index, self._metrics = bucket, index, metrics
+    def __init__(
+        self,
+        bucket: Bucket,
+        keyring: Keyring,
+        index: Index | None,
+        policy: Policy,
+        metrics: Metrics,
+    ) -> None:
+        self._bucket, self._keyring, self._index = bucket, keyring, index
+        self._policy, self._metrics = policy, metrics
+        self._one_collector = threading.Lock()  # only to save work
+        self.keeper = BucketKeeper(bucket, keyring, self._forget)
 
     def store(self, namespace: str) -> BucketStore:
-        return BucketStore(self._bucket, namespace)
+        return self.keeper.store(namespace)
+
+    def probe(self) -> None:
+        """Raises CacheError if the bucket cannot be read."""
+        self.store("default").pointed_at("0" * 64)
 
     def lookup(self, namespace: str, launch_key: str) -> Manifest:
         if self._index and (manifest := self._index.get(namespace, launch_key)):
@@ -21,24 +52,62 @@ class Catalog:
         try:
             manifest = self.store(namespace).lookup(launch_key)
         except CacheError as error:
-            absent = error.reason in (Reason.NO_ENTRY, Reason.QUARANTINED)
-            self._metrics.lookups.labels("absent" if absent else "error").inc()
+            self._metrics.lookups.labels("absent" if error.reason in _ABSENT else "error").inc()
+            if error.reason in _REJECTED:
+                self._metrics.rejections.labels("store").inc()
+                _log.warning("refusing %s/%s: %s", namespace, launch_key[:12], error)
             raise
         self._metrics.lookups.labels("store").inc()
-        if self._index:  # not over a newer entry that was published meanwhile
-            self._index.put(manifest, replace=False)
+        if self._index:
+            self._index.refill(manifest)
         return manifest
 
-    def commit(self, manifest: Manifest) -> None:
-        self.store(manifest.namespace).commit(manifest)
+    def commit(self, manifest: Manifest, holder: str | None) -> None:
+        store = self.store(manifest.namespace)
+        if holder:
+            store.claim(holder, manifest.launch_key)
+        store.commit(manifest)
         self._metrics.publishes.inc()
         if self._index:
-            self._index.put(manifest, replace=True)
+            self._index.put(manifest)
 
     def quarantine(self, namespace: str, entry_id: str, why: str) -> None:
         store = self.store(namespace)
         launch_key = store.manifest(entry_id).launch_key
         store.quarantine(entry_id, why)
         self._metrics.quarantines.inc()
+        self._forget(namespace, launch_key)
+
+    def set_pins(self, operator: str, pins: bytes) -> None:
+        decode_pins(pins)
+        name = layout.PINS + digest(operator)[:32]
+        if read_small(self._bucket, name) != pins:
+            write_small(self._bucket, name, pins)
+
+    def collect(self, asked: Policy, dry_run: bool = False) -> Collection:
+        given = {name: value for name, value in asdict(asked).items() if value is not None}
+        with self._one_collector:
+            done = self.keeper.collect(Policy(**asdict(self._policy) | given), dry_run)
+            if dry_run:
+                return done
+            done.signed_anew = self._sign_anew() if self._keyring.has_old_keys else 0
+        self._metrics.stored_entries.set(done.kept_entries)
+        self._metrics.stored_bytes.set(done.kept_bytes)
+        for removal in done.removed:
+            self._metrics.evictions.labels(removal.why).inc()
+            _log.info("removed entry %s/%s: %s", removal.namespace, removal.id, removal.why)
+        return done
+
+    def _sign_anew(self) -> int:
+        count = 0
+        for namespace, entry_id in survey(self._bucket).entries:
+            try:
+                count += self.store(namespace).sign_anew(entry_id)
+            except CacheError as error:
+                if error.reason is Reason.CACHE_UNAVAILABLE:
+                    raise  # or the old key would be dropped too soon
+        return count
+
+    def _forget(self, namespace: str, launch_key: str) -> None:
         if self._index:
             self._index.drop(namespace, launch_key)

@@ -1,44 +1,66 @@
-"""`warmstart server`."""
+"""`warmstart server`: putting the parts together."""
 
-import argparse
 import logging
 import os
 import socket
+import threading
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from ipaddress import ip_address
 from pathlib import Path
 
 import uvicorn
 
 from warmstart_agent.digests import digest
-from warmstart_agent.errors import CommandError, cause
+from warmstart_agent.errors import CacheError, CommandError, cause
 from warmstart_agent.files import check_writable
-from warmstart_agent.options import Parser, port
-from warmstart_agent.settings import default_store_folder
-from warmstart_agent.store.bucket import Bucket
+from warmstart_agent.key.redaction import redact_urls
 from warmstart_agent.store.folder import Folder
+from warmstart_agent.store.objects import Bucket
+from warmstart_agent.upkeep import Policy
+from warmstart_server import agent_routes, redis_client
 from warmstart_server.app import create_app
 from warmstart_server.catalog import Catalog
+from warmstart_server.downloads import Downloads
 from warmstart_server.index import Index
 from warmstart_server.metrics import Metrics
+from warmstart_server.options import parse
 from warmstart_server.s3 import S3Bucket
+from warmstart_server.trust import Trust
+from warmstart_server.upkeep_routes import upkeep
+from warmstart_server.uploads import Uploads
+from warmstart_server.usage import Usage
 
-_DESCRIPTION = """Serve the cache over HTTP.
+_REFRESH_SECONDS = 5
+_THREADS = 64  # beside those of uploads, which hold one each
 
-S3 credentials come from boto3's usual chain, and Redis's password from WARMSTART_REDIS_PASSWORD.
-
-examples:
-  warmstart server
-  warmstart server --store s3://my-bucket/warmstart --redis redis://redis:6379"""
+_log = logging.getLogger(__name__)
 
 
 def main(arguments: list[str]) -> int:
-    options = _parser().parse_args(arguments)
+    options = parse(arguments)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    metrics = Metrics()
-    bucket = _bucket(options)
-    app = create_app(Catalog(bucket, _index(options, metrics), metrics), metrics)
-    listener = _listen(options.host, options.port)
-    logging.info("serving %s on %s port %d", bucket, options.host, options.port)
+    bucket, trust, metrics = _bucket(options), Trust(options), Metrics()
+    policy = Policy(options.max_age, options.max_size, options.grace)
+    catalog = Catalog(bucket, trust.keyring, _index(options, trust, metrics), policy, metrics)
+    copies = 0 if isinstance(bucket, Folder) else options.blob_cache_size
+    routers = [
+        agent_routes.reading(
+            catalog, Downloads(catalog.store, copies), Usage(bucket, options.grace), metrics
+        ),
+        agent_routes.writing(catalog, Uploads(options.max_blob_size, options.max_uploads), metrics),
+        upkeep(catalog),
+    ]
+    app = create_app(catalog, trust.gate, routers, metrics, _THREADS + options.max_uploads)
     config = uvicorn.Config(app, access_log=False, log_config=None, timeout_graceful_shutdown=20)
+    config.load()
+    config.ssl = trust.certificate.listening if trust.certificate else None
+    listener = _listen(options)
+    _repeat(_REFRESH_SECONDS, "reading keys", trust.refresh, metrics)
+    if options.gc_interval:
+        _repeat(options.gc_interval, "retention", lambda: catalog.collect(Policy()), metrics)
+    _log.info("serving %s on %s port %d", bucket, options.host, options.port)
     try:
         uvicorn.Server(config).run([listener])
     except KeyboardInterrupt:
@@ -46,35 +68,31 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _parser() -> Parser:
-    parser = Parser("server", _DESCRIPTION)
-    parser.option(
-        "--store",
-        "DIR|s3://BUCKET[/PREFIX]",
-        "where entries are kept",
-        default=str(default_store_folder()),
-    )
-    parser.option("--s3-endpoint", "URL", "an S3-compatible server; by default, AWS")
-    parser.option("--s3-region", "NAME", "the bucket's region")
-    parser.option("--redis", "URL", "the index; without one, every look-up reads the store")
-    parser.option("--host", "ADDRESS", "where to listen; * for every address", default="127.0.0.1")
-    parser.option("--port", "PORT", "the port to listen on", type=port, default=8470)
-    return parser
+def _repeat(seconds: float, what: str, step: Callable[[], object], metrics: Metrics) -> None:
+    def loop() -> None:
+        while True:
+            time.sleep(seconds)
+            try:
+                step()
+            except Exception as error:
+                metrics.errors.labels("store").inc()
+                _log.error("%s failed: %s", what, error, exc_info=not isinstance(error, CacheError))
+
+    threading.Thread(target=loop, daemon=True).start()
 
 
-def _bucket(options: argparse.Namespace) -> Bucket:
+def _bucket(options: Namespace) -> Bucket:
     scheme, separator, rest = options.store.partition("://")
     if not separator:
         return _folder(Path(os.path.expanduser(options.store)).absolute())
     name, _, prefix = rest.partition("/")
-    if scheme != "s3" or not name:
-        raise CommandError(
-            f"--store {options.store!r} is neither a folder nor s3://BUCKET[/PREFIX]"
-        )
+    if scheme != "s3" or not name or "@" in name:
+        store = redact_urls(options.store)
+        raise CommandError(f"--store {store!r} is neither a folder nor s3://BUCKET[/PREFIX]")
     try:
-        return S3Bucket(name, prefix, options.s3_endpoint, options.s3_region)
+        return S3Bucket(name, prefix, options)
     except (OSError, ValueError) as error:
-        raise CommandError(f"cannot set up the S3 client: {cause(error)}") from None
+        raise CommandError(f"cannot set up the S3 client: {redact_urls(cause(error))}") from None
 
 
 def _folder(root: Path) -> Folder:
@@ -85,24 +103,37 @@ def _folder(root: Path) -> Folder:
     return Folder(root)
 
 
-def _index(options: argparse.Namespace, metrics: Metrics) -> Index | None:
+def _index(options: Namespace, trust: Trust, metrics: Metrics) -> Index | None:
     if not options.redis:
         return None
-    url = options.redis if "://" in options.redis else f"redis://{options.redis}"
-    password = os.environ.get("WARMSTART_REDIS_PASSWORD") or None
+    # A Secret made from a file often ends with a line break.
+    password, sentinel_password = (
+        os.environ.get(f"WARMSTART_REDIS_{name}", "").rstrip("\r\n") or None
+        for name in ("PASSWORD", "SENTINEL_PASSWORD")
+    )
     try:
-        return Index(url, password, digest([options.s3_endpoint, options.store])[:12], metrics)
-    except ValueError as error:
-        raise CommandError(f"the Redis address is malformed: {cause(error)}") from None
+        client = redis_client.connect(
+            options.redis, password, sentinel_password, options.redis_ca_file
+        )
+    except ValueError as error:  # whose text may quote part of a password that was not escaped
+        why = "put its password in WARMSTART_REDIS_PASSWORD" if "@" in options.redis else error
+        raise CommandError(f"the Redis address is malformed: {why}") from None
+    return Index(client, digest([options.s3_endpoint, options.store])[:12], trust.keyring, metrics)
 
 
-def _listen(host: str, number: int) -> socket.socket:
+def _listen(options: Namespace) -> socket.socket:
+    host, number = options.host, options.port
+    every = host == "*"  # of both families, where the machine has IPv6
+    both = every and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
     try:
-        if host == "*":  # every address, of both families where the machine has IPv6
-            both = socket.has_dualstack_ipv6()
-            family = socket.AF_INET6 if both else socket.AF_INET
-            return socket.create_server(("", number), family=family, dualstack_ipv6=both)
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, number), family=family)
-    except OSError as error:
+        address = "" if every else str(socket.getaddrinfo(host, number, family)[0][4][0])
+        is_guarded = options.tokens or options.kubernetes or options.allow_anonymous
+        if not is_guarded and not (address and ip_address(address).is_loopback):
+            raise CommandError(
+                f"whoever reaches {host} could run code in every vLLM that uses this cache: "
+                "give --tokens or --kubernetes, or else --allow-anonymous"
+            )
+        return socket.create_server((address, number), family=family, dualstack_ipv6=both)
+    except (OSError, UnicodeError) as error:
         raise CommandError(f"cannot listen on {host} port {number}: {cause(error)}") from None

@@ -1,54 +1,69 @@
 """The Redis index. The bucket is the truth, so trouble here only makes a look-up slower."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
-from warmstart_agent.errors import CacheError
+from warmstart_agent.errors import CacheError, Reason
 from warmstart_agent.manifest import Manifest
 from warmstart_server.metrics import Metrics
+from warmstart_server.signing import Keyring
 
 # Bounds how long a write that Redis missed, or a change made in the bucket, goes unseen.
 _TRUST_SECONDS = 300
-_TIMEOUT_SECONDS = 0.5
+_REST_SECONDS = 5  # after a failure, so that look-ups do not each wait for a time-out
 
 _log = logging.getLogger(__name__)
 
 
 class Index:
-    def __init__(self, url: str, password: str | None, scope: str, metrics: Metrics) -> None:
+    def __init__(self, client: redis.Redis, scope: str, keyring: Keyring, metrics: Metrics) -> None:
         """`scope` names the store, so that services with different buckets can share one Redis."""
-        self._scope, self._metrics = scope, metrics
-        self._redis = redis.Redis.from_url(
-            url,
-            password=password,
-            socket_timeout=_TIMEOUT_SECONDS,
-            socket_connect_timeout=_TIMEOUT_SECONDS,
-            retry=Retry(NoBackoff(), 0),
-        )
+        self._redis, self._scope, self._keyring, self._metrics = client, scope, keyring, metrics
+        self._rests_until = 0.0
 
     def get(self, namespace: str, launch_key: str) -> Manifest | None:
-        with self._optional():
-            if isinstance(data := self._redis.get(self._name(namespace, launch_key)), bytes):
-                manifest = Manifest.decode(data)
-                if (manifest.namespace, manifest.launch_key) == (namespace, launch_key):
-                    return manifest
-        return None
+        data = None
+        if time.monotonic() > self._rests_until:
+            with self._optional():
+                data = self._redis.get(self._name(namespace, launch_key))
+        if not isinstance(data, bytes):
+            return None
+        try:
+            signature, _, text = data.partition(b"\n")
+            manifest = Manifest.decode(text)
+            self._keyring.check(manifest, signature + b"\n")
+            if (manifest.namespace, manifest.launch_key) != (namespace, launch_key):
+                raise CacheError(Reason.UNTRUSTED, "it is for another namespace or launch key")
+        except CacheError as error:
+            self._metrics.rejections.labels("index").inc()
+            _log.warning("dropping %s/%s from the index: %s", namespace, launch_key[:12], error)
+            self.drop(namespace, launch_key)
+            return None
+        return manifest
 
-    def put(self, manifest: Manifest, *, replace: bool) -> None:
-        name = self._name(manifest.namespace, manifest.launch_key)
-        with self._optional():
-            if replace:  # a full Redis refuses the write, but not this
-                self._redis.delete(name)
-            self._redis.set(name, manifest.encode(), ex=_TRUST_SECONDS, nx=not replace)
+    def refill(self, manifest: Manifest) -> None:
+        """Never over a newer entry that was published meanwhile."""
+        if time.monotonic() > self._rests_until:
+            with self._optional():
+                self._set(manifest, only_if_absent=True)
+
+    def put(self, manifest: Manifest) -> None:
+        with self._optional():  # a full Redis refuses the write, but not the deletion
+            self._redis.delete(self._name(manifest.namespace, manifest.launch_key))
+            self._set(manifest, only_if_absent=False)
 
     def drop(self, namespace: str, launch_key: str) -> None:
         with self._optional():
             self._redis.delete(self._name(namespace, launch_key))
+
+    def _set(self, manifest: Manifest, only_if_absent: bool) -> None:
+        name = self._name(manifest.namespace, manifest.launch_key)
+        signed = self._keyring.sign(manifest) + manifest.encode()
+        self._redis.set(name, signed, ex=_TRUST_SECONDS, nx=only_if_absent)
 
     def _name(self, namespace: str, launch_key: str) -> str:
         return f"warmstart:v1:{self._scope}:{namespace}:keys:{launch_key}"
@@ -57,6 +72,8 @@ class Index:
     def _optional(self) -> Iterator[None]:
         try:
             yield
-        except (redis.RedisError, CacheError) as error:
+        except (redis.RedisError, OSError) as error:
+            if not isinstance(error, redis.ResponseError):
+                self._rests_until = time.monotonic() + _REST_SECONDS
             self._metrics.errors.labels("index").inc()
             _log.warning("going on without the index: %s", error)

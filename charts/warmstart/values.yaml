@@ -39,6 +39,31 @@ cache:
   serviceAccount:
     # For a cloud identity, in place of s3.existingSecret.
     annotations: {}
+  # More variables, as in a container: any option of `warmstart server`, or of boto3.
+  env: []
+
+  tls:
+    # Turn it off only where something else, such as a service mesh, encrypts the traffic.
+    enabled: true
+    # Your own tls.crt, tls.key and, unless a public CA issued them, ca.crt. By default the service
+    # makes a CA and renews its certificates.
+    existingSecret: ""
+
+  signing:
+    # A Secret with signing-keys. By default the service makes a key.
+    existingSecret: ""
+
+  # Entries that a VllmDeployment needs are kept regardless. "0" is no limit.
+  retention:
+    # Since the last use.
+    maxAge: 90d
+    # On a volume, keep this well under its size.
+    maxSize: 15Gi
+
+  limits:
+    blobSize: 16Gi
+    # At once, for each replica. Each takes about 15 MiB of memory.
+    uploads: 32
 
   # Where entries are kept unless s3.bucket is set.
   persistence:
@@ -55,12 +80,26 @@ cache:
     # For an S3-compatible server; the default is AWS.
     endpoint: ""
     region: ""
+    # auto, path or virtual.
+    addressing: auto
+    # AES256 or aws:kms; the default is the bucket's own.
+    encryption: ""
+    kmsKey: ""
+    # A Secret with the endpoint's ca.crt.
+    caSecret: ""
+    # Each replica keeps copies of blobs on its node's disk, up to this.
+    blobCacheSize: 4Gi
     # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
     existingSecret: ""
 
   redis:
-    # host:port, or a redis:// or rediss:// URL. Without it, every look-up reads the store.
+    # Redis or Valkey: host:port, a redis:// or rediss:// URL, or
+    # redis+sentinel://HOST:PORT,HOST:PORT/MASTER. Without it, every look-up reads the store.
     address: ""
     # A Secret with the password.
     existingSecret: ""
     passwordKey: password
+    # If the Secret has this key too, it is Sentinel's password.
+    sentinelPasswordKey: sentinel-password
+    # A Secret with the server's ca.crt.
+    caSecret: ""

@@ -18,9 +18,10 @@ _NAME = "demo"
 _CRD = "vllmdeployments.warmstart.dev"
 _HOSTNAME = "kubernetes.io/hostname"
 _FETCH = (
-    "import sys, urllib.request as r; data = sys.argv[2].encode() or None; "
+    "import ssl, sys, urllib.request as r; data = sys.argv[2].encode() or None; "
+    "context = ssl.create_default_context(cadata=sys.argv[3] or None); "
     "request = r.Request(sys.argv[1], data, {'Content-Type': 'application/json'}); "
-    "print(r.urlopen(request).read().decode())"
+    "print(r.urlopen(request, context=context).read().decode())"
 )
 
 
@@ -205,8 +206,8 @@ def _check(cluster: Cluster, namespace: str) -> None:
     def inside(name: str, *command: str) -> str:
         return cluster.kubectl("exec", "-n", namespace, name, "--", *command)
 
-    def fetch(url: str, body: str = "") -> str:
-        return inside("deployment/warmstart-operator", "python3", "-c", _FETCH, url, body)
+    def fetch(url: str, body: str = "", ca: str = "") -> str:
+        return inside("deployment/warmstart-operator", "python3", "-c", _FETCH, url, body, ca)
 
     (job, job_node), (server, server_node) = pod("prewarm"), pod("serve")
     log = cluster.kubectl("logs", "-n", namespace, job)
@@ -223,7 +224,8 @@ def _check(cluster: Cluster, namespace: str) -> None:
 warm start  {report["ready_seconds"]:6.1f} s on {server_node}
 outcome     {report["outcome"]}, {report["message"]}
 answer      {choice["text"] or choice["token_ids"]!r}, through {endpoint}""")
-    metrics = fetch("http://warmstart-cache:8470/metrics")
+    ca = cluster.get(namespace, "configmap", "warmstart-cache-ca")["data"]["ca.crt"]
+    metrics = fetch("https://warmstart-cache:8470/metrics", ca=ca)
     checks = {
         "the Job and the pod ran on different nodes": job_node != server_node,
         "the pod reports a hit": report["outcome"] == "hit",

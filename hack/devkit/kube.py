@@ -69,8 +69,8 @@ class Cluster:
     def install_chart(self, namespace: str, image: str, *values: str) -> None:
         """Or upgrade it."""
         repository, _, tag = image.rpartition(":")
-        settings = [f"image.repository={repository}", f"image.tag={tag}", *values]
-        flags = [f"--set-string={setting}" for setting in settings]
+        flags = [f"--set-string=image.repository={repository},image.tag={tag}"]
+        flags += [f"--set={value}" for value in values]
         self.helm("upgrade", "--install", "warmstart", CHART, "-n", namespace, "--wait", *flags)
 
 

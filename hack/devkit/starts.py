@@ -92,7 +92,11 @@ class Starter:
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary,
             running(command, disk / "log", env=self._environment(disk, temporary)) as process,
         ):
-            yield process, Endpoint(parse_serve_command(serve)), disk
+            yield process, Endpoint(parse_serve_command([*serve, *self._api_key()])), disk
+
+    def _api_key(self) -> list[str]:
+        key = self._variables.get("VLLM_API_KEY")
+        return [f"--api-key={key}"] if key else []
 
     def _environment(self, disk: Path, temporary: str) -> dict[str, str]:
         user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"

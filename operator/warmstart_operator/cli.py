@@ -1,44 +1,68 @@
 """`warmstart operator`."""
 
+import argparse
 import logging
 from functools import partial
 
-from warmstart_agent.options import Parser, namespace, port
+from warmstart_agent.options import Parser, namespace, path, port
 from warmstart_agent.store.address import service_url
+from warmstart_agent.store.link import Link
+from warmstart_operator.ca import CaCopier
 from warmstart_operator.cluster import Cluster
+from warmstart_operator.pins import Pinner
 from warmstart_operator.reconcile import reconcile
 from warmstart_operator.resource import Settings
 from warmstart_operator.sightings import Sightings
 from warmstart_operator.watch import watch
 from warmstart_operator.work_queue import WorkQueue
 
-_DESCRIPTION = """Reconcile VllmDeployment resources in the cluster. The Helm chart runs this.
+_DESCRIPTION = """Reconcile VllmDeployment resources. The Helm chart runs this.
 
 It uses its pod's service account or, outside a cluster, the current kubeconfig."""
 
 
 def main(arguments: list[str]) -> int:
+    options = _parse(arguments)
+    url, ca_place = service_url(options.cache), options.ca_config_map
+    settings = Settings(
+        url.geturl(), options.agent_image, options.vllm_image, ca_place and ca_place[1]
+    )
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    for talkative in ("kopf.objects", "aiohttp.access"):  # a line for each event and each probe
+        logging.getLogger(talkative).setLevel(logging.WARNING)
+    cluster, sightings, namespaces = Cluster(), Sightings(), options.namespaces or []
+    ca = CaCopier(cluster, *ca_place) if ca_place else None
+    pinner = Pinner(cluster, Link(url, options.token_file, ca.read if ca else str), namespaces)
+    pinner.start()
+    if ca:
+        ca.start()
+    queue = WorkQueue(partial(reconcile, cluster, sightings, ca, settings))
+    watch(queue, sightings, pinner.wake, namespaces, options.health_port)
+    return 0
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = Parser("operator", _DESCRIPTION)
     parser.option("--cache", "URL", "the cache service, as pods reach it (required)")
     parser.option("--agent-image", "IMAGE", "Warmstart's image, which brings the agent (required)")
     parser.option("--vllm-image", "IMAGE", "the image of a resource that names none (required)")
+    parser.option("--token-file", "FILE", "the token to show the service", type=path)
+    parser.option("--ca-config-map", "NAMESPACE/NAME", "where the service's CA is", type=_place)
     parser.option("--namespaces", "A,B", "work only in these; by default, in all", type=_namespaces)
     parser.option("--health-port", "PORT", "serve /healthz on this port", type=port)
     options = parser.parse_args(arguments)
     for name in ("cache", "agent_image", "vllm_image"):
         if not getattr(options, name):
             parser.error(f"--{name.replace('_', '-')} is required")
-    settings = Settings(
-        service_url(options.cache).geturl(), options.agent_image, options.vllm_image
-    )
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    for talkative in ("kopf.objects", "aiohttp.access"):  # a line for each event and each probe
-        logging.getLogger(talkative).setLevel(logging.WARNING)
-    sightings = Sightings()
-    queue = WorkQueue(partial(reconcile, Cluster(), sightings, settings))
-    watch(queue, sightings, options.namespaces or [], options.health_port)
-    return 0
+    return options
 
 
 def _namespaces(text: str) -> list[str]:
     return [namespace(name.strip()) for name in text.split(",")]
+
+
+def _place(text: str) -> tuple[str, str]:
+    home, _, name = text.partition("/")
+    if not name:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAMESPACE/NAME")
+    return namespace(home), name

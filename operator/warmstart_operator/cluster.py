@@ -12,6 +12,7 @@ from warmstart_operator.resource import Object
 
 _COLLECTIONS = {
     names.KIND: (f"apis/{names.GROUP}/{names.VERSION}", names.PLURAL),
+    "ConfigMap": ("api/v1", "configmaps"),
     "Deployment": ("apis/apps/v1", "deployments"),
     "Job": ("apis/batch/v1", "jobs"),
     "Event": ("api/v1", "events"),
@@ -48,7 +49,7 @@ class Cluster:
                 return None
             raise
 
-    def find(self, kind: str, namespace: str | None, **selectors: str) -> Iterator[Object]:
+    def find(self, kind: str, namespace: str, **selectors: str) -> Iterator[Object]:
         """With no namespace, in all."""
         more = None
         while more != "":
@@ -84,7 +85,7 @@ class Cluster:
                 raise
 
     def _request(
-        self, method: str, kind: str, namespace: str | None, name: str = "", **options: Any
+        self, method: str, kind: str, namespace: str, name: str = "", **options: Any
     ) -> Object:
         api, plural = _COLLECTIONS[kind]
         scope = f"namespaces/{namespace}/" if namespace else ""

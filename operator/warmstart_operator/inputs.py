@@ -38,8 +38,9 @@ def of_job(spec: Object) -> str:
     return _short([spec["prewarm"]["timeoutSeconds"], _pod_without(spec, ONLY_FOR_SERVING)])
 
 
-def of_serving_pods(spec: Object, images: dict[str, str]) -> str:
-    return _short([of_compilation(spec), spec.get("template"), spec["cache"], images])
+def of_serving_pods(spec: Object, images: dict[str, str], retry: str) -> str:
+    """A retry builds the pod anew too, which restarts nothing unless the operator has changed."""
+    return _short([of_compilation(spec), spec.get("template"), spec["cache"], images, retry])
 
 
 def _short(value: object) -> str:

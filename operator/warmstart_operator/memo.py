@@ -25,6 +25,10 @@ class Revision:
     pools: list[PoolResult] = field(default_factory=list)
     was_rolled_out: bool = False
 
+    def holder(self, resource_uid: str) -> str:
+        """What its pods show the cache service, and what a pin names."""
+        return digest([resource_uid, self.inputs])[:32]
+
     def placed(self, pool: Object) -> str:
         """Equal for two Jobs if either's entry would do for the other."""
         return digest([self.inputs, self.retry, self.images, pool])[:16]

@@ -19,6 +19,7 @@ RETRY_ANNOTATION = f"{GROUP}/retry"
 
 CONTAINER = "vllm"
 PORT = 8000
+CA_FILE = "ca.crt"
 
 _LIMIT = 63
 

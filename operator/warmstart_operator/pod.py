@@ -12,6 +12,7 @@ GPU = "nvidia.com/gpu"
 
 _ROOT = "/warmstart"
 _AGENT = f"{_ROOT}/agent"
+_IDENTITY = "/var/run/secrets/warmstart.dev"
 _HOME = "/home/vllm"
 _USER = 2000  # the vLLM image's own unprivileged user
 _RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
@@ -50,11 +51,24 @@ def _pod(resource: Resource, revision: Revision, agent_command: str) -> Object:
             {"name": "warmstart-home", "emptyDir": {}},
             {"name": "warmstart-tmp", "emptyDir": {}},
             {"name": "warmstart-shm", "emptyDir": {"medium": "Memory"}},
+            _identity(resource, agent_command),
         ],
     }
     if resource.spec["gpus"]:
         pod["tolerations"] = [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}]
     return pod
+
+
+def _identity(resource: Resource, agent_command: str) -> Object:
+    """The kubelet keeps both the token and the CA up to date under a running pod."""
+    writes = agent_command == "prewarm" or resource.spec["cache"]["mode"] == "ReadWrite"
+    audience = f"{names.GROUP}/{'write' if writes else 'read'}"
+    sources: list[Object] = [{"serviceAccountToken": {"path": "token", "audience": audience}}]
+    if name := resource.settings.ca_config_map:
+        items = [{"key": names.CA_FILE, "path": names.CA_FILE}]
+        # Optional: without the CA a pod compiles, which is better than not starting.
+        sources.append({"configMap": {"name": name, "items": items, "optional": True}})
+    return {"name": "warmstart-identity", "projected": {"sources": sources}}
 
 
 def _installer(revision: Revision) -> Object:
@@ -77,7 +91,11 @@ def _vllm(resource: Resource, revision: Revision, agent_command: str) -> Object:
         "WARMSTART_NAMESPACE": resource.namespace,
         "WARMSTART_WORK_DIR": f"{_ROOT}/work",
         "WARMSTART_REPORT": f"{_ROOT}/report.json",
+        "WARMSTART_TOKEN_FILE": f"{_IDENTITY}/token",
+        "WARMSTART_HOLDER": revision.holder(resource.uid),
     }
+    if resource.settings.ca_config_map:
+        variables["WARMSTART_CA_FILE"] = f"{_IDENTITY}/{names.CA_FILE}"
     if agent_command == "run":
         variables["WARMSTART_CACHE_MODE"] = resource.spec["cache"]["mode"]
         variables["WARMSTART_DRAIN_TIMEOUT"] = str(_drain_seconds(resource.spec))
@@ -101,6 +119,7 @@ def _vllm(resource: Resource, revision: Revision, agent_command: str) -> Object:
             {"name": "warmstart-home", "mountPath": _HOME},
             {"name": "warmstart-tmp", "mountPath": "/tmp"},
             {"name": "warmstart-shm", "mountPath": "/dev/shm"},
+            {"name": "warmstart-identity", "mountPath": _IDENTITY, "readOnly": True},
         ],
     }
     if resource.spec["gpus"]:

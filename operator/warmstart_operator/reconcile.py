@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from warmstart_operator import children, inputs, names, status
+from warmstart_operator.ca import CaCopier
 from warmstart_operator.cluster import Cluster
 from warmstart_operator.events import announce
 from warmstart_operator.family import Family, RefusedError
@@ -18,12 +19,19 @@ _RESYNC_SECONDS = 300  # a watch that had to start afresh does not say what was 
 
 
 def reconcile(
-    cluster: Cluster, sightings: Sightings, settings: Settings, namespace: str, name: str
+    cluster: Cluster,
+    sightings: Sightings,
+    ca: CaCopier | None,
+    settings: Settings,
+    namespace: str,
+    name: str,
 ) -> float | None:
     """Returns the seconds after which to look again, if no event says so before."""
     body = cluster.get(names.KIND, namespace, name)
     if body is None or body["metadata"].get("deletionTimestamp"):
         return None  # Kubernetes deletes the children, so we need no finalizer
+    if ca:
+        ca.copy_to(namespace)
     return _Pass(cluster, Family(cluster, sightings, Resource(body, settings))).run()
 
 
@@ -69,7 +77,8 @@ class _Pass:
             return
         if lacks_service:
             keep_service(self._family, None)
-        wanted, serving = inputs.of_serving_pods(resource.spec, revision.images), self._memo.serving
+        wanted = inputs.of_serving_pods(resource.spec, revision.images, revision.retry)
+        serving = self._memo.serving
         self._serve(serving if serving and serving.inputs == wanted else Serving(wanted, template))
         found.is_rolled_out = revision.was_rolled_out = True
         found.troubled_pods = self._family.sighted_pods()

@@ -13,6 +13,7 @@ class Settings:
     cache_url: str
     agent_image: str
     vllm_image: str
+    ca_config_map: str | None = None  # in each resource's own namespace
 
 
 @dataclass(frozen=True)

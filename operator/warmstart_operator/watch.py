@@ -4,6 +4,7 @@ Only event handlers are used, so kopf adds no finalizer and keeps no state on th
 """
 
 import itertools
+from collections.abc import Callable
 from typing import Any, cast
 
 import kopf
@@ -21,7 +22,11 @@ _CHILDREN = (
 
 
 def watch(
-    queue: WorkQueue, sightings: Sightings, namespaces: list[str], health_port: int | None
+    queue: WorkQueue,
+    sightings: Sightings,
+    any_resource_changed: Callable[[], None],
+    namespaces: list[str],
+    health_port: int | None,
 ) -> None:
     """With no namespaces, all of them."""
     registry = kopf.OperatorRegistry()
@@ -42,6 +47,7 @@ def watch(
     @kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=registry)
     async def resource_changed(meta: kopf.Meta, **_: Any) -> None:
         queue.wake((meta["namespace"], meta["name"]))
+        any_resource_changed()
 
     async def child_changed(event: kopf.RawEvent, meta: kopf.Meta, **_: Any) -> None:
         if name := meta.annotations.get(names.OWNER_ANNOTATION):

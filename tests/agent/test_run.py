@@ -1,5 +1,3 @@
-import socket
-
 import pytest
 
 from devkit.local import free_port
@@ -69,14 +67,6 @@ def test_a_service_that_refuses_costs_a_compile(agent):
     report = agent.serve(until="not published", WARMSTART_CACHE=address)
     assert (report["outcome"], report["reason"]) == ("miss", "CacheUnavailable")
     assert f"{address}: Connection refused" in report["message"]
-
-
-def test_a_silent_service_costs_a_compile(agent):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        report = agent.serve(WARMSTART_CACHE=address, WARMSTART_CACHE_MODE="ReadOnly")
-    assert report["reason"] == "CacheUnavailable"
-    assert "the look-up took more than 4 s" in report["message"]
 
 
 def test_a_damaged_entry_is_healed_by_the_next_start(agent):

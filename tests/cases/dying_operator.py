@@ -1,5 +1,6 @@
-"""Runs the operator over and over, and kills it after each write. Prints what it wrote."""
+"""Runs the operator over and over, and kills it after each change. Prints what it wrote."""
 
+import logging
 import os
 import select
 import signal
@@ -15,12 +16,15 @@ def last_request(self, method, kind, *arguments, **options):
     if method == "get":
         return request(self, method, kind, *arguments, **options)
     with one_write:
-        request(self, method, kind, *arguments, **options)
+        before = request(self, "get", kind, *arguments) if method == "patch" else None
+        if request(self, method, kind, *arguments, **options) == before:
+            return before  # repeating a write that it had not yet recorded changes nothing
         print(method, kind, flush=True)
         return os.kill(os.getpid(), signal.SIGKILL)
 
 
 cluster.Cluster._request = last_request
+logging.disable(logging.WARNING)
 while True:
     if not (child := os.fork()):
         os._exit(cli.main(sys.argv[1:]))

@@ -7,6 +7,6 @@ import urllib.request
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 while not select.select([sys.stdin], [], [], 0.1)[0]:
     try:
-        print(direct.open(sys.argv[1], timeout=10).status, flush=True)
+        print(direct.open(sys.argv[1], timeout=1).status, flush=True)
     except OSError as error:
         print(error, flush=True)

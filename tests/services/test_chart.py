@@ -28,7 +28,8 @@ def test_with_a_bucket_there_is_no_volume_and_credentials_come_from_secrets():
     ]
     assert "--store=s3://b/" in container["args"]
     assert container["envFrom"] == [{"secretRef": {"name": "aws"}}]
-    assert {kind for kind, _ in objects} & {"PersistentVolumeClaim", "Secret"} == set()
+    assert {kind for kind, _ in objects} & {"PersistentVolumeClaim"} == set()
+    assert not objects["Secret", "warmstart-cache"].keys() & {"data", "stringData"}
 
 
 def test_several_replicas_on_a_volume_are_refused():

@@ -2,29 +2,63 @@
 
 import io
 import os
+import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
-from support.entries import KEY, draft_of, empty_workspace, files_in
-from support.servers import cache_service
+from devkit.servers import BUCKET, CacheService, Redis, SeaweedFS
+from support.entries import (
+    KEY,
+    draft_of,
+    empty_workspace,
+    files_in,
+    keeper_of,
+    published,
+    refusal_of,
+)
 from warmstart_agent.errors import CacheError
 from warmstart_agent.restore import restore
 from warmstart_agent.store.address import open_store
+from warmstart_agent.upkeep import Policy
+from warmstart_server.options import parse
+from warmstart_server.s3 import S3Bucket
 
 pytestmark = pytest.mark.usefixtures("quick_packing")
 
 
-@pytest.fixture(scope="module", params=["folder", "service-on-a-folder", "service-on-s3-and-redis"])
+@pytest.fixture(scope="module")
+def seaweedfs(tmp_path_factory):
+    with SeaweedFS(tmp_path_factory.mktemp("seaweedfs")) as server:
+        yield server
+
+
+@pytest.fixture(
+    scope="module", params=["folder", "service-on-a-folder", "minio-redis", "seaweedfs-valkey"]
+)
 def address(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
     if request.param == "folder":
-        yield str(tmp_path_factory.mktemp("store"))
+        yield str(folder)
     elif request.param == "service-on-a-folder":
-        with cache_service(tmp_path_factory.mktemp("service")) as service:
+        with CacheService(folder) as service:
             yield service.url
-    else:
+    elif request.param == "minio-redis":
         yield request.getfixturevalue("service").url
+    else:
+        with (
+            Redis(folder / "valkey", program="valkey-server") as valkey,
+            CacheService(folder, request.getfixturevalue("seaweedfs"), valkey) as service,
+        ):
+            yield service.url
+            assert service.metric("lookups_total", result="index") > 0
+
+
+@pytest.fixture
+def keeper(address):
+    return keeper_of(address)
 
 
 @pytest.fixture
@@ -45,9 +79,7 @@ def draft(tmp_path, namespace):
 
 
 def reason_of(step):
-    with pytest.raises(CacheError) as refusal:
-        step()
-    return refusal.value.reason
+    return refusal_of(step).reason
 
 
 @pytest.mark.parametrize("size", [0, 20_000_000], ids=["empty", "multipart"])
@@ -102,3 +134,66 @@ def test_the_service_keeps_no_blob_with_the_wrong_digest(service, size):
     body = io.BytesIO(bytes(size))
     assert reason_of(lambda: store.put_blob(entry, sha256, body, size)) == "CorruptEntry"
     assert reason_of(lambda: store.open_blob(entry, sha256).__enter__()) == "CorruptEntry"
+
+
+def test_of_twenty_publishers_of_one_key_one_whole_entry_wins(store, draft, tmp_path):
+    contents = [os.urandom(100_000) for _ in range(20)]
+    drafts = list(map(draft, contents))
+    with ThreadPoolExecutor(20) as pods:
+        list(pods.map(lambda one: one.publish(store, 120), drafts))
+    workspace = empty_workspace(tmp_path / "new")
+    winner = restore(store, KEY.digest, workspace, 60).entry
+    expected = contents[[one.manifest for one in drafts].index(winner)]
+    assert files_in(workspace) == {"inductor/k.so": expected}
+
+
+def test_entries_are_listed_and_removed(store, keeper, namespace, draft):
+    old, new, half = draft(), draft(), draft()
+    old.publish(store, 60)
+    new.publish(store, 60)
+    (blob,) = half.manifest.blobs
+    with (half.blob_dir / blob.sha256).open("rb") as content:
+        store.put_blob(half.manifest.id, blob.sha256, content, blob.size)
+    ids = [one.manifest.id for one in (old, new, half)]
+    states = {entry.id: entry.state for entry in keeper.entries(namespace)}
+    assert states == dict(zip(ids, ["superseded", "current", "incomplete"], strict=True))
+    keeper.remove(namespace, ids[0])
+    assert store.lookup(KEY.digest) == new.manifest
+    for entry_id in ids[1:]:
+        keeper.remove(namespace, entry_id)
+    assert keeper.entries(namespace) == []
+    assert reason_of(lambda: store.lookup(KEY.digest)) == "NoEntry"
+    assert reason_of(lambda: keeper.remove(namespace, ids[0])) == "NoEntry"
+
+
+def test_retention_removes_the_idle_and_keeps_the_used(store, keeper, namespace, tmp_path):
+    idle, used = (published(store, tmp_path, namespace, model) for model in "ab")
+    time.sleep(2.5)
+    store.lookup(used.launch_key)
+    done = keeper.collect(Policy(max_age=1, grace=2), dry_run=False)
+    assert [one.id for one in done.removed if one.namespace == namespace] == [idle.id]
+    assert reason_of(lambda: store.lookup(idle.launch_key)) == "NoEntry"
+    assert store.lookup(used.launch_key) == used
+
+
+@pytest.mark.parametrize("kind", ["minio", "seaweedfs"])
+def test_s3_lists_past_one_page_and_sweeps_only_its_own_abandoned_uploads(request, kind):
+    server, prefix = request.getfixturevalue(kind), uuid.uuid4().hex
+    bucket = S3Bucket(BUCKET, prefix, parse([f"--s3-endpoint={server.url}"]))
+    names = {f"v1/n/{number}" for number in range(1010)}
+    with ThreadPoolExecutor(4) as writers:
+        list(writers.map(lambda name: bucket.put(name, io.BytesIO(b"x")), names))
+    assert {(one.name, one.size) for one in bucket.list("v1/")} == {(name, 1) for name in names}
+
+    def unfinished():
+        uploads = server.client.list_multipart_uploads(Bucket=BUCKET).get("Uploads", ())
+        return {upload["Key"] for upload in uploads} & keys
+
+    keys = {f"{prefix}/v1/n/big", f"{prefix}-of-others/v1/n/big"}
+    for key in keys:
+        upload = server.client.create_multipart_upload(Bucket=BUCKET, Key=key)["UploadId"]
+        server.client.upload_part(Bucket=BUCKET, Key=key, UploadId=upload, PartNumber=1, Body=b"x")
+    bucket.sweep("v1/", time.time() - 600)
+    assert unfinished() == keys
+    bucket.sweep("v1/", time.time() + 1)
+    assert unfinished() == {f"{prefix}-of-others/v1/n/big"}

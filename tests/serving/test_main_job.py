@@ -8,7 +8,8 @@ import pytest
 from devkit.local import free_port
 from devkit.models import variant_of
 from devkit.starts import Starter
-from support.models import reference_tokens
+from support.entries import everything_stored
+from support.models import SECRETS, reference_tokens
 
 # All that may differ in a new pod. Starter also changes the home, the work directory and the port.
 OTHER_ARGUMENTS = [
@@ -34,7 +35,7 @@ def two_models(tiny, service, tmp_path_factory):
     models = [tiny, variant_of(tiny, scratch / "other", rms_norm_eps=1.0)]
 
     def first_start(model):
-        return Starter(scratch, model).run(service.url, publish=True)
+        return Starter(scratch, model, variables=SECRETS).run(service.url, publish=True)
 
     def new_pod(model):
         return Starter(scratch, model, OTHER_ARGUMENTS, OTHER_VARIABLES).run(service.url)
@@ -60,6 +61,14 @@ def test_each_model_hits_its_own_graph(two_models):
         ]
         assert start.report["kinds"]["inductor"]["restored"] > 0
         assert "warmstart: hit, 1 graph, " in start.log
+
+
+def test_no_secret_reaches_an_entry_a_report_a_log_or_a_metric(two_models, service):
+    stored = everything_stored(service.url)
+    ours = [line for s in two_models.cold for line in s.log.splitlines() if "warmstart:" in line]
+    said = [ours, [s.report for s in two_models.cold], service.log.read_text()]
+    assert b"backbone" in stored
+    assert b"s3cr3t" not in stored + f"{said} {service.get('/metrics')}".encode()
 
 
 def test_with_the_service_down_it_compiles_serves_and_says_why(tiny, two_models, tmp_path):

@@ -1,6 +1,15 @@
+import gzip
+import uuid
+
+import pytest
+
 from warmstart_agent.answers import Answers
+from warmstart_agent.errors import CacheError
 from warmstart_agent.key import LaunchKey
 from warmstart_agent.publish import pack
+from warmstart_agent.store.address import locate
+from warmstart_agent.store.link import Link
+from warmstart_agent.upkeep.keepers import BucketKeeper, ServiceKeeper
 from warmstart_agent.workspace import Workspace
 
 KEY = LaunchKey({"model": "example"})
@@ -23,6 +32,36 @@ def workspace_with(folder, files):
 
 def draft_of(folder, files, key=KEY, namespace="default"):
     return pack(workspace_with(folder, files), key, namespace, Answers())
+
+
+def published(store, folder, namespace="default", model="example", content=b"kernel"):
+    key, files = LaunchKey({"model": model}), {"inductor/k.so": content}
+    draft = draft_of(folder / uuid.uuid4().hex, files, key, namespace)
+    draft.publish(store, 60)
+    return draft.manifest
+
+
+def keeper_of(address):
+    place = locate(str(address))
+    return ServiceKeeper(place) if isinstance(place, Link) else BucketKeeper(place)
+
+
+def everything_stored(address):
+    """Every manifest, and every blob unzipped."""
+    keeper, data = keeper_of(address), b""
+    for entry in keeper.entries(None):
+        store = keeper.store(entry.namespace)
+        data += (manifest := store.manifest(entry.id)).encode()
+        for blob in manifest.blobs:
+            with store.open_blob(entry.id, blob.sha256) as content:
+                data += gzip.decompress(content.read())
+    return data
+
+
+def refusal_of(step, *arguments):
+    with pytest.raises(CacheError) as refusal:
+        step(*arguments)
+    return refusal.value
 
 
 def files_in(workspace):

@@ -6,6 +6,11 @@ from devkit.local import run
 from support.paths import CASES
 
 TRACED = {"VLLM_USE_AOT_COMPILE": "0"}
+# vLLM lists its own variables, these among them, in files beside its artifacts.
+SECRETS = {
+    name: f"s3cr3t-{name}"
+    for name in ("VLLM_API_KEY", "HF_TOKEN", "S3_SECRET_ACCESS_KEY", "S3_ACCESS_KEY_ID")
+}
 
 
 def reference_tokens(*models):

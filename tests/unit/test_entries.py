@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.entries import KEY, draft_of, empty_workspace, files_in, workspace_with
+from devkit.fuzz import fuzz
+from support.entries import KEY, draft_of, empty_workspace, files_in, refusal_of, workspace_with
 from warmstart_agent import archive
 from warmstart_agent.answers import Answers
 from warmstart_agent.artifacts import Artifact, Identity
@@ -150,6 +151,45 @@ def test_unpacking_stays_inside_its_folder_and_size(tmp_path, name, kind, size):
     assert list(tmp_path.iterdir()) == []
 
 
+def unpack_members(folder, *members):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
+        for name, headers in members:
+            member = tarfile.TarInfo(name)
+            member.pax_headers = headers
+            tar.addfile(member)
+    packed.seek(0)
+    return refusal_of(archive.unpack, Blob("k", "k", "", 0, 10), packed, folder)
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        [("a", {"comment": "x" * 100_000})],
+        [("a", {"size": "-512"})],
+        [("a", {"GNU.sparse.map": "0,0", "GNU.sparse.size": "5"})],
+        [("a/" * 40 + "a", {})],
+        [("n" * 300, {})],
+        [("a", {}), ("a", {})],
+        [("a", {}), ("a/b/c", {})],
+    ],
+    ids=["long-header", "negative", "sparse", "deep", "long-name", "twice", "through-a-file"],
+)
+def test_a_crafted_archive_is_a_corrupt_entry(tmp_path, members):
+    assert unpack_members(tmp_path, *members).reason == "CorruptEntry"
+
+
+def test_too_many_files_are_refused_on_both_ways(tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "MAX_FILES", 2)
+    assert "limit of 2 files" in str(unpack_members(tmp_path, *((name, {}) for name in "abc")))
+    files = {f"inductor/{name}": b"" for name in "abc"}
+    assert refusal_of(draft_of, tmp_path / "old", files).reason == "LimitExceeded"
+
+
+def test_the_fuzzer_finds_nothing_in_a_short_run(tmp_path):
+    assert fuzz(seed=0, cases=600, scratch=tmp_path).keys() >= {"read", "CorruptEntry"}
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
@@ -170,6 +210,7 @@ def test_unpacking_stays_inside_its_folder_and_size(tmp_path, name, kind, size):
             },
             "CorruptEntry",
         ),
+        ({"blobs": [None] * 10_001}, "LimitExceeded"),
         ({"blobs": [None]}, "CorruptEntry"),
         ({"checks": None}, "CorruptEntry"),
     ],

@@ -3,6 +3,8 @@ import os
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from warmstart_agent.key import launch_key
 from warmstart_agent.key.hardware import cpu, hardware
@@ -138,3 +140,29 @@ def test_the_gpus_model_driver_and_links_count(gpus):
     assert gpus(h100, several_ranks=True)["interconnect"] == ["NV18"]
     assert gpus(h100, link="SYS", several_ranks=True)["interconnect"] == ["PCIe"]
     assert gpus(h100, cpu_build=True) == {"cpu": cpu()}
+
+
+WORDS = st.text("abc012._/ é", min_size=1, max_size=6).map("v".__add__)
+OPTIONS = st.dictionaries(st.sampled_from(["seed-a", "block-b", "some-mode", "x"]), WORDS)
+
+
+def digest_of(*words):
+    command = parse_serve_command(["vllm", "serve", "m", *words])
+    return launch_key(command, Installation("3.12.0", "/venv", [])).digest
+
+
+def typed(options):
+    return [f"--{name}={value}" for name, value in options.items()]
+
+
+@given(OPTIONS, st.randoms(use_true_random=False), WORDS)
+def test_order_spelling_and_harmless_arguments_never_change_the_key(options, chance, harmless):
+    pairs = [(f"--{name.replace('-', '_')}", value) for name, value in options.items()]
+    pairs += [("--served-model-name", harmless), ("--api-key", harmless)]
+    chance.shuffle(pairs)
+    assert digest_of(*(word for pair in pairs for word in pair)) == digest_of(*typed(options))
+
+
+@given(OPTIONS, OPTIONS)
+def test_any_other_difference_does(one, other):
+    assert (digest_of(*typed(one)) == digest_of(*typed(other))) == (one == other)

@@ -41,8 +41,8 @@ def test_only_what_can_affect_compilation_makes_a_new_revision():
 def test_the_digests_that_a_stored_memo_holds_never_change():
     """A release that changed one would start every Job again, and restart every pod."""
     spec = resource(args=["-O3"], template=with_container(env=[{"name": "A"}])).spec
-    found = inputs.of_compilation(spec), inputs.of_job(spec), inputs.of_serving_pods(spec, {})
-    assert found == ("9c5809a3ac1327be", "3317a94ae177c306", "9f8af6f6dcd055de")
+    found = inputs.of_compilation(spec), inputs.of_job(spec), inputs.of_serving_pods(spec, {}, "")
+    assert found == ("9c5809a3ac1327be", "3317a94ae177c306", "40f1faece3532a25")
 
 
 def test_an_upgrade_changes_the_images_only_with_what_is_compiled_or_a_retry():

@@ -6,6 +6,7 @@ from typing import Protocol
 from warmstart_agent.manifest import Manifest
 
 CHUNK = 1 << 20
+ANSWER_SECONDS = 4  # for a look-up, or a download's first byte: vLLM's imports take longer
 
 
 class Readable(Protocol):
@@ -17,6 +18,8 @@ class Store(Protocol):
 
     def lookup(self, launch_key: str) -> Manifest:
         """The key's newest entry, unless it is quarantined."""
+
+    def manifest(self, entry_id: str) -> Manifest: ...
 
     def open_blob(self, entry_id: str, sha256: str) -> AbstractContextManager[Readable]:
         """The stored bytes. The caller checks their digest."""

@@ -2,26 +2,42 @@
 
 import os
 import re
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from warmstart_agent.errors import CommandError
+from warmstart_agent.files import read_text
 from warmstart_agent.key.redaction import redact_urls
 from warmstart_agent.store import Store
-from warmstart_agent.store.bucket import BucketStore
-from warmstart_agent.store.folder import Folder
+from warmstart_agent.store.folder import Folder, FolderStore
+from warmstart_agent.store.link import Link
 from warmstart_agent.store.service import ServiceStore
 
 # Text that was meant as an address must not quietly become a folder of that name.
 _MEANT_AS_URL = re.compile(r"[^/]*:/|https?(:|//)|[\w.-]+:\d+(/|$)", re.IGNORECASE)
 
 
-def open_store(address: str, namespace: str) -> Store:
+def locate(
+    address: str,
+    token_file: Path | None = None,
+    ca_file: Path | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> Folder | Link:
     if address.startswith("file:///"):
         address = unquote(address.removeprefix("file://"))
     elif not address.strip() or _MEANT_AS_URL.match(address):
-        return ServiceStore(service_url(address), namespace)
-    return BucketStore(Folder(Path(os.path.expanduser(address)).absolute()), namespace)
+        read_ca = partial(read_text, ca_file) if ca_file else str
+        return Link(service_url(address), token_file, read_ca, headers or {})
+    return Folder(Path(os.path.expanduser(address)).absolute())
+
+
+def open_store(place: Folder | Link | str, namespace: str) -> Store:
+    place = locate(place) if isinstance(place, str) else place
+    if isinstance(place, Link):
+        return ServiceStore(place, namespace)
+    return FolderStore(place, namespace)
 
 
 def service_url(address: str) -> SplitResult:

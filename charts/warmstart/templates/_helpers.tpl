@@ -4,6 +4,10 @@
 {{- $name | replace "." "-" | trunc 54 | trimSuffix "-" -}}
 {{- end -}}
 
+{{- define "warmstart.cacheUrl" -}}
+http{{ if .Values.cache.tls.enabled }}s{{ end }}://{{ include "warmstart.name" . }}-cache.{{ .Release.Namespace }}.svc:8470
+{{- end -}}
+
 {{- define "warmstart.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end -}}
@@ -32,7 +36,8 @@ labels:
 {{/* A pod template, up to the fields that only its one container has. */}}
 {{- define "warmstart.pod" -}}
 {{- $root := first . }}
-{{- $values := get $root.Values (last .) -}}
+{{- $values := get $root.Values (last .) }}
+{{- $scheme := ternary "HTTPS" "HTTP" (and (eq (last .) "cache") $root.Values.cache.tls.enabled) -}}
 metadata:
   labels: {{ merge (include "warmstart.selector" . | fromYaml) $values.podLabels | toJson }}
   annotations: {{ toJson $values.podAnnotations }}
@@ -61,11 +66,15 @@ spec:
         readOnlyRootFilesystem: true
         capabilities: {drop: [ALL]}
       startupProbe:
-        httpGet: {path: /healthz, port: http}
+        httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
         periodSeconds: 1
         failureThreshold: 180
       livenessProbe:
-        httpGet: {path: /healthz, port: http}
+        httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
         timeoutSeconds: 5
         failureThreshold: 6
+      readinessProbe:
+        httpGet: {path: {{ ternary "/readyz" "/healthz" (eq (last .) "cache") }}, port: http, scheme: {{ $scheme }}}
+        periodSeconds: 5
+        timeoutSeconds: 5
 {{- end -}}

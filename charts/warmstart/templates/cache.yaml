@@ -1,17 +1,12 @@
 {{- $cache := list . "cache" }}
 {{- $s3 := .Values.cache.s3 }}
 {{- $redis := .Values.cache.redis }}
+{{- $tls := .Values.cache.tls }}
+{{- $keys := .Values.cache.signing.existingSecret }}
 {{- $volume := .Values.cache.persistence }}
 {{- if and (gt (int .Values.cache.replicas) 1) (not $s3.bucket) }}
 {{- fail "cache.replicas above 1 needs cache.s3.bucket: a volume serves one pod" }}
 {{- end }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "warmstart.metadata" $cache | nindent 2 }}
-  annotations: {{ toJson .Values.cache.serviceAccount.annotations }}
-automountServiceAccountToken: false
----
 apiVersion: v1
 kind: Service
 metadata:
@@ -41,13 +36,31 @@ spec:
           args:
             - server
             - --host=*
+            - --kubernetes={{ include "warmstart.name" . }}-cache
+            - --max-age={{ .Values.cache.retention.maxAge }}
+            - --max-size={{ .Values.cache.retention.maxSize }}
+            - --max-blob-size={{ .Values.cache.limits.blobSize }}
+            - --max-uploads={{ .Values.cache.limits.uploads }}
+            {{- if $keys }}
+            - --signing-keys=/signing/signing-keys
+            {{- end }}
+            {{- if and $tls.enabled $tls.existingSecret }}
+            - --tls-cert=/tls/tls.crt
+            - --tls-key=/tls/tls.key
+            - --tls-ca=/tls/ca.crt
+            {{- else if $tls.enabled }}
+            - --tls-auto
+            {{- end }}
             {{- if $s3.bucket }}
             - {{ printf "--store=s3://%s/%s" $s3.bucket $s3.prefix | quote }}
-            {{- with $s3.endpoint }}
-            - {{ printf "--s3-endpoint=%s" . | quote }}
+            - --blob-cache-size={{ $s3.blobCacheSize }}
+            {{- range $flag, $value := dict "endpoint" $s3.endpoint "region" $s3.region "addressing" $s3.addressing "encryption" $s3.encryption "kms-key" $s3.kmsKey }}
+            {{- if $value }}
+            - {{ printf "--s3-%s=%s" $flag $value | quote }}
             {{- end }}
-            {{- with $s3.region }}
-            - {{ printf "--s3-region=%s" . | quote }}
+            {{- end }}
+            {{- if $s3.caSecret }}
+            - --s3-ca-file=/s3-ca/ca.crt
             {{- end }}
             {{- else }}
             - --store=/store
@@ -55,26 +68,48 @@ spec:
             {{- with $redis.address }}
             - {{ printf "--redis=%s" . | quote }}
             {{- end }}
+            {{- if $redis.caSecret }}
+            - --redis-ca-file=/redis-ca/ca.crt
+            {{- end }}
           {{- with $s3.existingSecret }}
           envFrom:
             - secretRef: {name: {{ quote . }}}
           {{- end }}
-          {{- with $redis.existingSecret }}
           env:
+            {{- with $redis.existingSecret }}
             - name: WARMSTART_REDIS_PASSWORD
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: {{ quote $redis.passwordKey }}}
-          {{- end }}
+            - name: WARMSTART_REDIS_SENTINEL_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: {{ quote $redis.sentinelPasswordKey }}, optional: true}
+            {{- end }}
+            # glibc would keep freed upload buffers in an arena for each thread.
+            - {name: MALLOC_ARENA_MAX, value: "2"}
+            {{- range .Values.cache.env }}
+            - {{ toJson . }}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8470}
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
-            timeoutSeconds: 4
-          {{- if not $s3.bucket }}
+          {{- $secrets := dict "signing" $keys "tls" (ternary $tls.existingSecret "" $tls.enabled) "s3-ca" $s3.caSecret "redis-ca" $redis.caSecret }}
           volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            {{- range $name, $secret := $secrets }}
+            {{- if $secret }}
+            - {name: {{ $name }}, mountPath: /{{ $name }}, readOnly: true}
+            {{- end }}
+            {{- end }}
+            {{- if not $s3.bucket }}
             - {name: store, mountPath: /store}
+            {{- end }}
       volumes:
+        - {name: tmp, emptyDir: {}}
+        {{- range $name, $secret := $secrets }}
+        {{- if $secret }}
+        - {name: {{ $name }}, secret: {secretName: {{ quote $secret }}}}
+        {{- end }}
+        {{- end }}
+        {{- if not $s3.bucket }}
         - name: store
           {{- if $volume.enabled }}
           persistentVolumeClaim:
@@ -82,7 +117,7 @@ spec:
           {{- else }}
           emptyDir: {}
           {{- end }}
-          {{- end }}
+        {{- end }}
 {{- if and (not $s3.bucket) $volume.enabled (not $volume.existingClaim) }}
 ---
 apiVersion: v1

@@ -37,6 +37,15 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, create]
+  {{- if $.Values.cache.tls.enabled }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "warmstart.name" $ }}-cache-ca]
+    verbs: [get, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding

@@ -14,7 +14,11 @@ spec:
     {{- include "warmstart.pod" $operator | nindent 4 }}
           args:
             - operator
-            - --cache=http://{{ include "warmstart.name" . }}-cache.{{ .Release.Namespace }}.svc:8470
+            - --cache={{ include "warmstart.cacheUrl" . }}
+            - --token-file=/identity/token
+            {{- if .Values.cache.tls.enabled }}
+            - --ca-config-map={{ .Release.Namespace }}/{{ include "warmstart.name" . }}-cache-ca
+            {{- end }}
             - {{ printf "--agent-image=%s" (include "warmstart.image" .) | quote }}
             - {{ printf "--vllm-image=%s" .Values.vllmImage | quote }}
             {{- with .Values.watchNamespaces }}
@@ -23,10 +27,12 @@ spec:
             - --health-port=8080
           ports:
             - {name: http, containerPort: 8080}
-          readinessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 5
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: identity, mountPath: /identity, readOnly: true}
       volumes:
         - {name: tmp, emptyDir: {}}
+        - name: identity
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, audience: warmstart.dev/manage}

@@ -3,10 +3,10 @@ import os
 import subprocess
 from contextlib import contextmanager
 
-import pytest
-
 from devkit.local import free_port, running, wait_for
 from support.paths import CASES, WARMSTART
+from warmstart_agent.endpoint import Endpoint
+from warmstart_agent.serve_command import parse_serve_command
 
 STANDIN = CASES / "standin"
 
@@ -17,6 +17,7 @@ class Agent:
     def __init__(self, folder):
         self.folder, self.port = folder, free_port()
         self.store, self.report_file = folder / "store", folder / "report.json"
+        self.wrapper = []  # words before the command
         self.variables = {
             "PATH": f"{STANDIN / 'bin'}:{os.environ['PATH']}",
             "PYTHONPATH": str(STANDIN),
@@ -41,8 +42,9 @@ class Agent:
     def serving(self, *arguments, model="m", **variables):
         self.report_file.unlink(missing_ok=True)
         (self.folder / "log").unlink(missing_ok=True)
-        command = self.command("run", arguments, model)
+        command = [*self.wrapper, *self.command("run", arguments, model)]
         with running(command, self.folder / "log", env=self.environment(variables)) as process:
+            self.pid = process.pid
             wait_for("the report", self.report_file.exists, 30, 0.02)
             yield process
 
@@ -50,6 +52,10 @@ class Agent:
         with self.serving(*arguments, **options):
             wait_for(f"{until!r} in the log", lambda: until in self.log, 30, 0.02)
         return self.report
+
+    def tokens(self):
+        endpoint = Endpoint(parse_serve_command(self.command("run")[3:]))
+        return endpoint.request("/v1/completions", {"max_tokens": 2})["choices"][0]["token_ids"]
 
     def fill(self, *arguments, **options):
         return self.serve(*arguments, until="warmstart: published", **options)
@@ -72,8 +78,3 @@ class Agent:
         lines = starts.read_text().splitlines() if starts.exists() else []
         starts.unlink(missing_ok=True)
         return [json.loads(line) for line in lines]
-
-
-@pytest.fixture
-def agent(tmp_path):
-    return Agent(tmp_path)

@@ -1,0 +1,82 @@
+"""`warmstart cache`: its options, and how results and errors come out."""
+
+import json
+import signal
+from argparse import Namespace
+
+from warmstart_agent.errors import CacheError, CommandError
+from warmstart_agent.log import progress
+from warmstart_agent.options import Parser, duration, namespace, path, size
+from warmstart_agent.settings import add_cache_options
+from warmstart_agent.store.address import locate
+from warmstart_agent.store.link import Link
+from warmstart_agent.upkeep import Keeper, commands, views
+from warmstart_agent.upkeep.keepers import BucketKeeper, ServiceKeeper
+
+_COMMANDS = {
+    "ls": (commands.ls, "List entries, the last used first.", "--namespace team-a"),
+    "show": (commands.show_entry, "Describe an entry.", "3f9c21"),
+    "rm": (commands.rm, "Remove entries at once, pinned or not.", "3f9c21 --dry-run"),
+    "gc": (commands.gc, "Remove what is old, over the size or abandoned.", "--max-size 20Gi"),
+    "verify": (commands.verify, "Read entries whole; exit with 1 if one is damaged.", "--json"),
+    "export": (commands.export, "Write entries, by default the current, to a file.", "all.tar"),
+    "import": (commands.bring_in, "Publish the entries of an exported file.", "all.tar"),
+}
+_IDS: dict[str, int | str] = {"show": 1, "rm": "+", "verify": "*", "export": "*"}
+_INTERRUPTED = 130
+
+
+def main(arguments: list[str]) -> int:
+    name = arguments[0] if arguments else ""
+    if name in ("-h", "--help"):
+        print("usage: warmstart cache COMMAND [--help] ...\n")
+        print(views.table(("", known, summary) for known, (_, summary, _) in _COMMANDS.items()))
+        return 0
+    if name not in _COMMANDS:
+        problem = f"unknown command {name!r}" if name else "no command"
+        raise CommandError(f"{problem}: choose one of {', '.join(_COMMANDS)}")
+    options = _parser(name).parse_intermixed_args(arguments[1:])
+    try:
+        with progress() as show:
+            show("reading the cache")
+            result = _COMMANDS[name][0](
+                _keeper(options, may_be_new=name == "import"), options, show
+            )
+    except CacheError as error:
+        raise CommandError(f"{error} ({error.reason})", commands.FAILED) from None
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as for `| head`
+    print(json.dumps(result.document, indent=2) if options.json else result.text)
+    return result.code
+
+
+def _parser(name: str) -> Parser:
+    _, summary, example = _COMMANDS[name]
+    parser = Parser(f"cache {name}", f"{summary}\n\nexample:\n  warmstart cache {name} {example}")
+    if name in ("export", "import"):
+        parser.add_argument("file", metavar="FILE", type=path)
+    if name in _IDS:
+        parser.add_argument("ids", metavar="ID", nargs=_IDS[name], help="an id, or its beginning")
+    add_cache_options(parser)
+    if name == "import":
+        parser.option("--to-namespace", "NAME", "put every entry there", type=namespace)
+    elif name == "gc":
+        parser.option("--max-age", "TIME", "remove what was not used for this long", type=duration)
+        parser.option("--max-size", "SIZE", "remove the least recently used, to this", type=size)
+        parser.option("--grace", "TIME", "keep whatever was used this lately", type=duration)
+    else:
+        parser.option("--namespace", "NAME", "only this one; by default, all", type=namespace)
+    if name in ("rm", "gc"):
+        parser.switch("--dry-run", "say what would be removed, and remove nothing")
+    parser.switch("--json", "print JSON")
+    return parser
+
+
+def _keeper(options: Namespace, may_be_new: bool) -> Keeper:
+    place = locate(options.cache, options.token_file, options.ca_file)
+    if isinstance(place, Link):
+        return ServiceKeeper(place)
+    if not may_be_new and not place.root.is_dir():
+        raise CommandError(f"there is no cache in {place.root}: name one with --cache")
+    return BucketKeeper(place)

@@ -1,0 +1,228 @@
+"""Tokens from a file, TLS and signatures. tests/cluster has Kubernetes' own tokens."""
+
+import json
+import uuid
+from dataclasses import replace
+
+import pytest
+
+from devkit.local import wait_for
+from devkit.servers import BUCKET, CacheService, Certificates
+from support.entries import KEY, published, refusal_of
+from warmstart_agent.errors import CacheError
+from warmstart_agent.store.address import locate, open_store
+from warmstart_agent.upkeep import Policy
+from warmstart_agent.upkeep.keepers import ServiceKeeper
+from warmstart_server.signing import Keyring
+
+pytestmark = pytest.mark.usefixtures("quick_packing")
+
+ROLES = {"reader": "read a", "writer": "write a", "local": "admin a", "admin": "admin *"}
+HOLDER = "1" * 32
+
+
+def token(name):
+    return f"s3cr3t-of-the-{name}"
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("guarded")
+    tokens = folder / "tokens"
+    tokens.write_text("".join(f"{token(name)} {role}\n" for name, role in ROLES.items()))
+    with CacheService(folder, None, None, f"--tokens={tokens}", tls=True) as service:
+
+        def link(name, headers=None):
+            (folder / name).write_text(token(name))
+            return locate(service.url, folder / name, service.tls.ca, headers)
+
+        service.link, service.tokens = link, tokens
+        yield service
+        assert "s3cr3t" not in service.log.read_text() + service.get("/metrics")
+
+
+@pytest.mark.parametrize(
+    ("name", "allowed"),
+    [
+        ("stranger", ""),
+        ("reader", "lookup manifest blob list"),
+        ("writer", "lookup manifest blob list put commit quarantine"),
+        ("local", "lookup manifest blob list put commit quarantine remove"),
+        ("admin", "lookup manifest blob list put commit quarantine remove elsewhere all gc pin"),
+    ],
+)
+def test_each_role_can_do_just_what_it_should(guarded, tmp_path, name, allowed):
+    admin, link = guarded.link("admin"), guarded.link(name)
+    ours, theirs = (published(open_store(admin, space), tmp_path, space) for space in "ab")
+    store, keeper, blob = open_store(link, "a"), ServiceKeeper(link), ours.blobs[0]
+    content = next(tmp_path.rglob(blob.sha256)).read_bytes()
+    steps = {
+        "lookup": lambda: store.lookup(KEY.digest),
+        "manifest": lambda: store.manifest(ours.id),
+        "blob": lambda: store.open_blob(ours.id, blob.sha256).__enter__(),
+        "list": lambda: keeper.entries("a"),
+        "put": lambda: store.put_blob(ours.id, blob.sha256, content, blob.size),
+        "commit": lambda: store.commit(ours),
+        "quarantine": lambda: store.quarantine(ours.id, "why"),
+        "remove": lambda: keeper.remove("a", ours.id),
+        "elsewhere": lambda: open_store(link, "b").manifest(theirs.id),
+        "all": lambda: keeper.entries(None),
+        "gc": lambda: keeper.collect(Policy(), dry_run=True),
+        "pin": lambda: link.call("PUT", "pins", {}, 30),
+    }
+    for what, step in steps.items():
+        if what in allowed.split():
+            step()
+        else:
+            assert refusal_of(step).reason == "AccessDenied", what
+
+
+def test_a_reader_can_claim_an_entry_only_for_a_pinned_holder(guarded, tmp_path):
+    admin, claims = guarded.link("admin"), guarded.store_folder / "v1/a/claims"
+    published(open_store(admin, "a"), tmp_path, "a")
+    admin.call("PUT", "pins", {"a": [HOLDER]}, 30)
+    for holder in ("2" * 32, HOLDER):
+        open_store(guarded.link("reader", {"Warmstart-Holder": holder}), "a").lookup(KEY.digest)
+    wait_for("the claim", lambda: ServiceKeeper(admin).entries("a")[0].pinned, 10)
+    assert [path.name[:32] for path in claims.iterdir()] == [HOLDER]
+
+
+def test_the_token_and_the_certificate_change_under_a_running_agent(guarded, tmp_path):
+    link = guarded.link("reader")
+    published(open_store(guarded.link("writer"), "a"), tmp_path, "a")
+    store, before = open_store(link, "a"), guarded.tokens.read_text()
+    assert "certificate verify failed" in str(
+        refusal_of(open_store(replace(link, read_ca=str), "a").lookup, KEY.digest)
+    )
+    guarded.tokens.write_text(before + f"{token('next')} read a\n")
+    link.token_file.write_text(token("next"))
+    Certificates(guarded.tls.ca.parent)
+
+    def works():
+        try:
+            return store.lookup(KEY.digest)
+        except CacheError:
+            return None
+
+    assert wait_for("both to be read again", works, 30)
+    guarded.tls.key.write_text("half written")
+    guarded.tokens.write_text("half written")
+    wait_for("a warning", lambda: guarded.log.read_text().count("keeping the last") >= 2, 30)
+    assert works()
+    guarded.tokens.write_text(before)
+
+
+def test_without_a_token_a_pod_compiles_and_a_prewarm_says_why(guarded, agent):
+    place = {"WARMSTART_CACHE": guarded.url, "WARMSTART_CA_FILE": str(guarded.tls.ca)}
+    report = agent.serve(until="not published", **place)
+    assert (report["reason"], "--token-file" in report["message"]) == ("AccessDenied", True)
+    done = agent.finish("prewarm", **place)
+    assert (done.returncode, "AccessDenied" in done.stderr) == (10, True)
+
+
+class Tampering:
+    """One with the bucket's and Redis's credentials, and no signing key."""
+
+    def __init__(self, service, minio, redis_server, folder):
+        self._s3, self.namespace = minio.client, uuid.uuid4().hex
+        self.redis = redis_server.client()
+        self.store = open_store(service.url, self.namespace)
+        self.entry = published(self.store, folder, self.namespace)
+        self.other_key = published(self.store, folder, self.namespace, model="other")
+        space = uuid.uuid4().hex
+        self.other_namespace = published(open_store(service.url, space), folder, space)
+
+    def _name(self, entry, part):
+        return f"some/prefix/v1/{entry.namespace}/entries/{entry.id}/{part}"
+
+    def read(self, entry, part):
+        return self._s3.get_object(Bucket=BUCKET, Key=self._name(entry, part))["Body"].read()
+
+    def write(self, entry, part, data):
+        self._s3.put_object(Bucket=BUCKET, Key=self._name(entry, part), Body=data)
+
+    def point_at(self, entry):
+        name = f"some/prefix/v1/{self.namespace}/keys/{KEY.digest}"
+        self._s3.put_object(Bucket=BUCKET, Key=name, Body=entry.id.encode())
+
+    def indexed(self, entry):
+        (name,) = self.redis.keys(f"*{entry.namespace}*{entry.launch_key}")
+        return name
+
+    def alter(self):
+        document = json.loads(self.entry.encode())
+        document["blobs"][0]["sha256"] = "0" * 64
+        self.write(self.entry, "manifest.json", json.dumps(document).encode())
+
+    def unsign(self):
+        self._s3.delete_object(Bucket=BUCKET, Key=self._name(self.entry, "signature"))
+
+    def sign_with_own_key(self):
+        keyring = Keyring()
+        keyring.load("k" * 32)
+        self.write(self.entry, "signature", keyring.sign(self.entry))
+
+    def borrow_from_another_key(self):
+        self.point_at(self.other_key)
+
+    def borrow_from_another_namespace(self, relabel=False):
+        here = replace(self.other_namespace, namespace=self.namespace)
+        self.write(here, "signature", self.read(self.other_namespace, "signature"))
+        self.write(here, "manifest.json", (here if relabel else self.other_namespace).encode())
+        self.point_at(here)
+
+    def borrow_and_relabel(self):
+        self.borrow_from_another_namespace(relabel=True)
+
+
+@pytest.fixture
+def tampering(service, minio, redis_server, tmp_path):
+    return Tampering(service, minio, redis_server, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("how", "reason"),
+    [
+        (Tampering.alter, "Untrusted"),
+        (Tampering.unsign, "Untrusted"),
+        (Tampering.sign_with_own_key, "Untrusted"),
+        (Tampering.borrow_and_relabel, "Untrusted"),
+        (Tampering.borrow_from_another_key, "CorruptEntry"),
+        (Tampering.borrow_from_another_namespace, "CorruptEntry"),
+    ],
+)
+def test_what_was_changed_in_the_bucket_is_a_miss_and_a_metric(service, tampering, how, reason):
+    before = service.metric("rejected_entries_total", source="store")
+    how(tampering)
+    tampering.redis.flushall()
+    assert refusal_of(tampering.store.lookup, KEY.digest).reason == reason
+    assert service.metric("rejected_entries_total", source="store") == before + 1
+
+
+@pytest.mark.parametrize("source", ["altered", "other_key", "other_namespace"])
+def test_what_was_changed_in_redis_is_a_metric_and_the_bucket_answers(service, tampering, source):
+    before = service.metric("rejected_entries_total", source="index")
+    name = tampering.indexed(tampering.entry)
+    if source == "altered":
+        planted = tampering.redis.get(name).replace(b'"served"', b'"eager"')
+    else:
+        planted = tampering.redis.get(tampering.indexed(getattr(tampering, source)))
+    tampering.redis.set(name, planted)
+    assert tampering.store.lookup(KEY.digest) == tampering.entry
+    assert service.metric("rejected_entries_total", source="index") == before + 1
+
+
+def test_keys_rotate_without_losing_an_entry_or_adopting_a_forged_one(tmp_path):
+    keys, (old, new) = tmp_path / "keys", ("o" * 32, "n" * 32)
+    service = CacheService(tmp_path, None, None, f"--signing-keys={keys}")
+    store, keeper = open_store(service.url, "default"), ServiceKeeper(locate(service.url))
+    keys.write_text(old)
+    with service:
+        entry = published(store, tmp_path)
+        forged = published(open_store(str(service.store_folder), "default"), tmp_path, model="x")
+        keys.write_text(f"{new}\n{old}\n")
+        wait_for("new signatures", lambda: keeper.collect(Policy(), False).signed_anew == 1, 30)
+    keys.write_text(new)
+    with service:
+        assert store.lookup(entry.launch_key) == entry
+        assert refusal_of(store.lookup, forged.launch_key).reason == "Untrusted"

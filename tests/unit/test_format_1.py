@@ -1,0 +1,40 @@
+"""Every release must read tests/cases/format-1. Never write those files again."""
+
+import shutil
+
+import pytest
+
+from support.entries import empty_workspace, files_in
+from support.paths import CASES
+from warmstart_agent.restore import restore
+from warmstart_agent.store.folder import Folder
+from warmstart_agent.upkeep import transfer
+from warmstart_agent.upkeep.keepers import BucketKeeper
+from warmstart_server.signing import Keyring
+
+STORED = CASES / "format-1"
+
+
+@pytest.mark.parametrize("way", ["signed", "exported"])
+def test_an_entry_of_format_1_restores_whole(tmp_path, way):
+    keyring = Keyring()
+    keyring.load("the-signing-key-of-the-format-1-sample")
+    keeper = BucketKeeper(Folder(tmp_path / "store"), keyring)
+    if way == "signed":
+        shutil.copytree(STORED / "store", tmp_path / "store")
+    else:
+        transfer.bring_in(keeper, STORED / "export.tar", None, print)
+    (entry,) = keeper.entries(None)
+    assert (entry.model, entry.state, entry.pinned) == ("sample", "current", way == "signed")
+    workspace = empty_workspace(tmp_path / "new")
+    manifest = restore(keeper.store("team"), entry.launch_key, workspace, 30).entry
+    (graph,), files = manifest.graphs, files_in(workspace)
+    assert (graph.tag, graph.prefix, graph.rank) == ("backbone", "model", 0)
+    assert b'"tag": "backbone"' in files.pop(f"graphs/{graph.blob}/graph.json")
+    assert files == {
+        f"graphs/{graph.blob}/function": b"function",
+        f"graphs/{graph.blob}/facts.json": b"{}",
+        "inductor/ab/kernel.so": b"\x7fELF",
+        "triton/AB/kernel.cubin": b"cubin",
+        "vllm/modelinfos/llama.json": b"{}",
+    }

@@ -1,0 +1,177 @@
+"""Retention and the write order, on a folder whose every step a test can interrupt."""
+
+import json
+import os
+import time
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.entries import empty_workspace, files_in, published, refusal_of
+from warmstart_agent.errors import CacheError
+from warmstart_agent.key import LaunchKey
+from warmstart_agent.restore import restore
+from warmstart_agent.store.bucket import BucketStore
+from warmstart_agent.store.folder import Folder, FolderStore
+from warmstart_agent.store.objects import write_small
+from warmstart_agent.upkeep import Policy
+from warmstart_agent.upkeep.keepers import BucketKeeper
+from warmstart_server.signing import Keyring
+
+HOLDER, DAY = "1" * 32, 86400
+EVERYTHING = Policy(max_size=1)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _no_waiting():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("warmstart_agent.upkeep.retention._SETTLE_SECONDS", 0)
+        patch.setattr("warmstart_agent.publish._SETTLE_SECONDS", 0)
+        yield
+
+
+class Cache(Folder):
+    def __init__(self, folder):
+        super().__init__(folder / "store")
+        self.scratch, self.before_write = folder, lambda name: None
+        self.store, self.keeper = FolderStore(self, "default"), BucketKeeper(self)
+
+    def put(self, name, content):
+        self.before_write(name)
+        super().put(name, content)
+
+    def delete(self, name):
+        self.before_write(name)
+        super().delete(name)
+
+    def publish(self, model, content=b"kernel"):
+        return published(self.store, self.scratch, model=model, content=content)
+
+    def pass_days(self, days):
+        for path in self.root.rglob("*"):
+            os.utime(path, (time.time(), path.stat().st_mtime - days * DAY))
+
+    def pin(self, *holders):
+        write_small(self, "v1/_pins/operator", json.dumps({"default": holders}).encode())
+
+    def collect(self, policy, dry_run=False):
+        return {one.id: one.why for one in self.keeper.collect(policy, dry_run).removed}
+
+    def just_before_unlinking(self, step):
+        def once(name):
+            if "/keys/" in name:
+                self.before_write = lambda name: None
+                step()
+
+        self.before_write = once
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return Cache(tmp_path)
+
+
+def test_the_least_recently_used_go_first_and_only_as_many_as_need_to(cache):
+    entries = []
+    for model in "abcd":
+        entries.append(cache.publish(model, os.urandom(100_000)))
+        cache.pass_days(1)
+    cache.store.lookup(entries[0].launch_key)
+    cache.pass_days(1)
+    assert cache.collect(Policy(max_age=4.5 * DAY)) == {}
+    wanted = {entries[1].id: "age", entries[2].id: "size"}
+    for dry_run in (True, False):
+        assert cache.collect(Policy(max_age=3.5 * DAY, max_size=250_000), dry_run) == wanted
+    kept = {path.name for path in cache.root.glob("v1/default/*/*")}
+    assert kept == {name for one in (entries[0], entries[3]) for name in (one.id, one.launch_key)}
+
+
+def test_what_was_just_written_read_or_superseded_stays(cache):
+    read = cache.publish("a")
+    cache.pass_days(1)
+    cache.store.lookup(read.launch_key)
+    cache.publish("a")
+    write_small(cache, f"v1/default/entries/{'2' * 32}/blobs/b", b"begun")
+    assert cache.collect(EVERYTHING) == {}
+    cache.pass_days(1)
+    assert cache.collect(Policy()) == {read.id: "superseded", "2" * 32: "abandoned"}
+
+
+def test_a_pinned_holders_entry_stays_until_the_pin_goes(cache):
+    needed, other = cache.publish("a"), cache.publish("b")
+    cache.store.claim(HOLDER, needed.launch_key)
+    cache.store.claim("2" * 32, other.launch_key)
+    cache.pin(HOLDER)
+    cache.pass_days(999)
+    assert (
+        cache.collect(EVERYTHING, dry_run=True) == cache.collect(EVERYTHING) == {other.id: "size"}
+    )
+    write_small(cache, "v1/_pins/operator", b"[damaged")
+    assert "pins" in str(refusal_of(cache.collect, EVERYTHING))
+    cache.pin()
+    assert cache.collect(EVERYTHING) == {needed.id: "size"}
+    assert list(cache.list("v1/default/")) == []
+
+
+@pytest.mark.parametrize("rival", ["publisher", "reader", "pin"])
+def test_a_key_is_given_back_to_whoever_came_as_it_was_taken(cache, rival):
+    wanted = [old := cache.publish("a")]
+    cache.store.claim(HOLDER, old.launch_key)
+    cache.pass_days(1)
+    steps = {
+        "publisher": lambda: wanted.append(cache.publish("a")),
+        "reader": lambda: cache.store.lookup(old.launch_key),
+        "pin": lambda: cache.pin(HOLDER),
+    }
+    cache.just_before_unlinking(steps[rival])
+    removed = cache.collect(EVERYTHING)
+    assert wanted[-1].id not in removed
+    assert cache.store.lookup(old.launch_key) == wanted[-1]
+
+
+def test_what_is_not_ours_in_the_folder_is_left_alone(cache):
+    for name in ("notes.txt", "v2/default/entries/x", "v1/default/later/x"):
+        write_small(cache, name, b"mine")
+    cache.pass_days(999)
+    cache.collect(EVERYTHING)
+    assert len(list(cache.list(""))) == 3
+
+
+STEPS = st.tuples(
+    st.sampled_from(["publish", "publish", "remove", "collect", "wait"]),
+    st.sampled_from("ab"),
+    st.integers(0, 9),
+)
+
+
+@given(st.lists(STEPS, max_size=8))
+def test_wherever_a_writer_dies_a_key_names_a_whole_entry_or_none(tmp_path_factory, steps):
+    cache, keyring = Cache(tmp_path_factory.mktemp("order")), Keyring()
+    keyring.load("k" * 32)
+    cache.store, cache.keeper = BucketStore(cache, "default", keyring), BucketKeeper(cache, keyring)
+    for number, (what, model, writes) in enumerate(steps):
+        allowed = list(range(writes))
+
+        def die_in_time(name, allowed=allowed):
+            if not allowed:
+                raise OSError("killed")
+            allowed.pop()
+
+        cache.before_write = die_in_time
+        with suppress(CacheError):
+            if what == "publish":
+                cache.publish(model, model.encode())
+            elif what == "remove":
+                key = LaunchKey({"model": model}).digest
+                cache.keeper.remove("default", cache.store.lookup(key).id)
+            elif what == "collect":
+                cache.collect(EVERYTHING)
+            else:
+                cache.pass_days(1)
+        for model in "ab":
+            workspace = empty_workspace(cache.scratch / f"{number}{model}")
+            miss = restore(cache.store, LaunchKey({"model": model}).digest, workspace, 30).miss
+            found = miss.reason if miss else files_in(workspace)
+            assert found in ("NoEntry", {"inductor/k.so": model.encode()})
