@@ -20,6 +20,7 @@ from warmstart_agent.store import CHUNK, Readable
 from warmstart_agent.store.bucket import BucketStore
 
 _PIECE = 256 << 10  # each download holds about one in memory
+_PIECES_A_TURN = 4
 _MOST_COPIES = 500  # each holds a file open
 _JOIN_SECONDS = 2  # one request to S3 that hangs must not take later ones with it
 
@@ -39,6 +40,9 @@ class Downloads:
 
     def __init__(self, store: Callable[[str], BucketStore], capacity: int) -> None:
         self._store, self._capacity, self._taken = store, capacity, 0
+        # The loop accepts one connection a turn, so a turn that served every reader would keep
+        # the last of a crowd waiting past its deadline.
+        self._turns = asyncio.Semaphore(_PIECES_A_TURN)
         self._copies: OrderedDict[Key, tuple[asyncio.Task[_Copy | None], float]] = OrderedDict()
 
     async def open(self, key: Key, afresh: bool) -> Download:
@@ -49,7 +53,7 @@ class Downloads:
                 self._copies[key] = (task, time.monotonic())
             self._copies.move_to_end(key)
             if copy := await asyncio.shield(task):
-                return Download(copy.size, copy.pieces())
+                return Download(copy.size, copy.pieces(self._turns))
         size, content, closer = await to_thread.run_sync(self._open, key)
         return Download(size, _straight_through(content, closer))
 
@@ -127,14 +131,15 @@ class _Copy:
     ) -> None:
         self._filler = asyncio.create_task(self._fill(content, closer, sha256, discard))
 
-    async def pieces(self) -> AsyncIterator[bytes]:
+    async def pieces(self, turns: asyncio.Semaphore) -> AsyncIterator[bytes]:
         sent = 0
         while sent < self.size:
             if sent < self._filled:
+                async with turns:
+                    await asyncio.sleep(0)
                 piece = os.pread(self._descriptor, min(_PIECE, self._filled - sent), sent)
                 sent += len(piece)
                 yield piece
-                await asyncio.sleep(0)  # a fast reader never blocks, and would starve the others
             elif self._has_ended:
                 raise CacheError(Reason.CACHE_UNAVAILABLE, "a blob broke off")
             else:
