@@ -39,9 +39,9 @@ class Artifact:
         return Artifact(graphs / f"{identity.stem}.{uuid.uuid4().hex[:12]}")
 
     @staticmethod
-    def sealed(graphs: Path) -> list["Artifact"]:
+    def sealed(graphs: Path, stem: str = "*") -> list["Artifact"]:
         """Newest first."""
-        found = (Artifact(record.parent) for record in graphs.glob(f"*/{_RECORD}"))
+        found = (Artifact(record.parent) for record in graphs.glob(f"{stem}.*/{_RECORD}"))
         # vLLM saves the function after we seal, and only logs it when that fails.
         whole = (one for one in found if one.function.exists() or not one.facts.exists())
         return sorted(whole, key=lambda artifact: -artifact.record()["created"])

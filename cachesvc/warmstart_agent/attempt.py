@@ -1,18 +1,25 @@
 """One start of vLLM: restore while it imports, watch it until it is ready, then hand over."""
 
 import os
+import shutil
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from warmstart_agent.endpoint import Endpoint
-from warmstart_agent.errors import CacheError, cause
+from warmstart_agent.errors import CacheError, Reason, cause
+from warmstart_agent.files import write_json
+from warmstart_agent.kinds import BYTECODE, bytecode
 from warmstart_agent.launch import Launch
+from warmstart_agent.lending import Lender
 from warmstart_agent.log import say
+from warmstart_agent.manifest import Manifest
 from warmstart_agent.phases import phases
 from warmstart_agent.process import Child
-from warmstart_agent.report import Report, assess
+from warmstart_agent.report import Outcome, Report, assess
 from warmstart_agent.restore import Restoration, restore
 from warmstart_agent.store import Store
 from warmstart_agent.watchdog import Watchdog
@@ -41,17 +48,15 @@ class Attempt:
 
     def run(
         self,
-        when_ready: Callable[["Attempt"], None],
+        when_ready: Callable[[Self], None],
         give_up: Callable[[Restoration], bool] = lambda _: False,
     ) -> None:
         """Return once vLLM has ended. Both callbacks run on another thread."""
         plan = {"prefix": self.launch.installation.prefix, "launch": self.launch.key.environment}
         self.workspace.begin(plan)
         self._launched = time.monotonic()
-        self._endpoint = Endpoint(self.launch.command)
-        # If the port answers already, that is another server; ours is up once it has not.
-        self._port_was_free = not self._endpoint.is_healthy()
-        self.child = Child(self.launch.command.argv, hooked_environment(self.workspace, os.environ))
+        self._before_launch()
+        self.child = Child(self.launch.command.argv, self._environment())
         companion = threading.Thread(
             target=self._accompany, args=(when_ready, give_up), daemon=True
         )
@@ -76,6 +81,10 @@ class Attempt:
             return f"made no progress for {self.launch.settings.hang_timeout:g} s"
         return f"exited with code {self.exit_code}"
 
+    def became_ready(self, moment: float) -> None:
+        self.ready_at = moment
+        self.workspace.on_trial.unlink(missing_ok=True)
+
     def report(self) -> Report:
         assert self.ready_at is not None
         report = assess(self.workspace, self.restoration)
@@ -84,16 +93,37 @@ class Attempt:
         report.phases = phases(self.workspace, self._launched, report.ready_seconds)
         return report
 
+    def has_news(self, report: Report) -> bool:
+        """Whether publishing would give the cache anything that it lacks."""
+        if report.outcome is Outcome.HIT:
+            compiled = report.kinds.get(BYTECODE.name, {})
+            lacks_bytecode = compiled.get("new", 0) > compiled.get("restored", 0)
+            return self.restoration.is_borrowed or lacks_bytecode
+        return report.outcome is not Outcome.BYPASS and any(n["new"] for n in report.kinds.values())
+
+    def _before_launch(self) -> None:
+        self._endpoint = Endpoint(self.launch.command)
+        # If the port answers already, that is another server; ours is up once it has not.
+        self._port_was_free = not self._endpoint.is_healthy()
+
+    def _environment(self) -> dict[str, str]:
+        environment = hooked_environment(self.workspace, os.environ)
+        if "PYTHONPYCACHEPREFIX" not in environment and bytecode.is_missing(
+            self.launch.installation
+        ):
+            environment["PYTHONPYCACHEPREFIX"] = str(self.workspace.root / BYTECODE.directory)
+            environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        return environment
+
     def _accompany(
-        self, when_ready: Callable[["Attempt"], None], give_up: Callable[[Restoration], bool]
+        self, when_ready: Callable[[Self], None], give_up: Callable[[Restoration], bool]
     ) -> None:
         try:
             self._restore()
             if give_up(self.restoration):
                 self.child.stop()
-            elif self._becomes_ready():
-                self.ready_at = time.monotonic()
-                self.workspace.on_trial.unlink(missing_ok=True)
+            elif moment := self._wait_until_ready():
+                self.became_ready(moment)
                 when_ready(self)
         except Exception as error:  # whatever goes wrong here, vLLM goes on serving
             say(f"gave up on the cache for this start: {type(error).__name__}: {cause(error)}")
@@ -104,12 +134,32 @@ class Attempt:
                 self.restoration = Restoration(miss=self._source)
                 return
             key, timeout = self.launch.key.digest, self.launch.settings.transfer_timeout
-            self.restoration = restore(self._source, key, self.workspace, timeout)
-            if self.restoration.entry:
-                self.workspace.on_trial.write_text(f"{key} {self.restoration.entry.id}")
+            self._take(restore(self._source, key, self.workspace, timeout, self._foretell))
+            if self.restoration.miss and self.restoration.miss.reason is Reason.NO_ENTRY:
+                lender = Lender(self._source, self.workspace, timeout, self._take)
+                threading.Thread(target=self._lend, args=(lender,), daemon=True).start()
         finally:
             # A rename of a file that exists needs no free space.
             self.workspace.plan.rename(self.workspace.gate)
+
+    def _take(self, restoration: Restoration) -> None:
+        self.restoration = restoration
+        if restoration.entry and self.ready_at is None:
+            self.workspace.on_trial.write_text(f"{self.launch.key.digest} {restoration.entry.id}")
+
+    def _foretell(self, entry: Manifest) -> None:
+        if entry.processes and (mode := self.launch.preload):
+            forecast = {"pid": self.child.pid, "mode": mode, "processes": entry.processes}
+            with suppress(OSError):  # it only saves time
+                write_json(self.workspace.forecast, forecast, indent=None, durable=False)
+
+    def _lend(self, lender: Lender) -> None:
+        try:
+            while not self.child.ended.wait(POLL_SECONDS):
+                lender.answer()
+        except Exception as error:
+            say(f"not looking for graphs by their signatures: {cause(error)}")
+            shutil.rmtree(self.workspace.wanted, ignore_errors=True)
 
     def _serves_out_of_reach(self) -> bool:
         """A server that we cannot probe, as behind client certificates, must not pass for hung."""
@@ -118,15 +168,15 @@ class Attempt:
             for event in self.workspace.events("listening")
         )
 
-    def _becomes_ready(self) -> bool:
+    def _wait_until_ready(self) -> float | None:
         watchdog = Watchdog(self.workspace, self.child, self.launch.settings.hang_timeout)
         while not self.child.ended.wait(POLL_SECONDS):
             healthy = self._endpoint.is_healthy()
             self._port_was_free |= not healthy
             if (healthy and self._port_was_free) or self._serves_out_of_reach():
-                return True
+                return time.monotonic()
             if self.restoration.entry and watchdog.is_hung():
                 self.hung = True
                 self.child.stop()
                 break
-        return False
+        return None

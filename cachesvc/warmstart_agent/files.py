@@ -14,7 +14,7 @@ PARTIAL_SUFFIX = ".partial"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
@@ -22,7 +22,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         with partial.open("xb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -44,6 +45,6 @@ def read_text(path: Path) -> str:
         raise ValueError("it is not UTF-8 text") from None
 
 
-def write_json(path: Path, value: object, *, indent: int | None = 2) -> None:
-    with replacing(path) as file:
+def write_json(path: Path, value: object, *, indent: int | None = 2, durable: bool = True) -> None:
+    with replacing(path, durable) as file:
         file.write(json.dumps(value, indent=indent).encode() + b"\n")

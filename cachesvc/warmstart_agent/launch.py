@@ -26,6 +26,13 @@ class Launch:
     work_dir: Path
     began: float
 
+    @property
+    def preload(self) -> str | None:
+        """Forking, and importing out of turn, are the default only where they are tested."""
+        on_cpu = "+cpu" in self.key.inputs["software"].get("vllm", "")
+        modes = {"auto": "full" if on_cpu else "safe", "off": None}
+        return modes.get(self.settings.preload, self.settings.preload)
+
 
 def check_invocation(settings: Settings) -> None:
     program = settings.argv[0]
@@ -57,7 +64,7 @@ def prepare_launch(settings: Settings, command: ServeCommand) -> Launch:
         config = command.options.get(COMPILATION_CONFIG)
         if config and (source := installation.find(compilation_config.SOURCE)):
             compilation_config.check_keys(config, source)
-        key = launch_key(command, installation)
+        key = launch_key(command, installation, settings.extra_caches)
     except OSError as error:
         message = f"cannot compute the launch key: {error.filename}: {cause(error)}"
         raise CacheError(Reason.UNSUPPORTED_VLLM, message) from None

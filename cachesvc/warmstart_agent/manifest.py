@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import MISSING, asdict, dataclass, field, fields
 from typing import Any, TypeVar, get_origin
 
 from warmstart_agent.errors import CacheError, Reason, cause
@@ -50,12 +50,16 @@ class Manifest:
     checks: list[str]
     answers: dict[str, Any]
     cpu: str  # the CPU that the entry's native kernels were built for; empty if it has none
+    processes: list[Any] = field(default_factory=list)  # see processes.py
     # As it was read: a signature covers these bytes, and they keep a later release's fields.
     _stored: bytes = field(default=b"", init=False, compare=False, repr=False)
 
     @property
     def size(self) -> int:
         return sum(blob.size for blob in self.blobs)
+
+    def has_graph(self, signature: str) -> bool:
+        return any(graph.signature == signature for graph in self.graphs)
 
     def encode(self) -> bytes:
         if self._stored:
@@ -73,7 +77,7 @@ class Manifest:
                     Reason.NEWER_FORMAT,
                     f"the entry has format {document['format']} and this Warmstart reads {FORMAT}",
                 )
-            if len(document["blobs"]) > MAX_BLOBS:
+            if max(len(document["blobs"]), len(document["graphs"])) > MAX_BLOBS:
                 message = f"the entry is past the limit of {MAX_BLOBS} blobs"
                 raise CacheError(Reason.LIMIT_EXCEEDED, message)
             document["graphs"] = [_build(Graph, graph) for graph in document["graphs"]]
@@ -90,6 +94,7 @@ class Manifest:
 
     def _check_values(self) -> None:
         names = [(ENTRY_ID, self.id), (NAMESPACE, self.namespace), (SHA256, self.launch_key)]
+        names += [(SHA256, graph.signature) for graph in self.graphs]
         for blob in self.blobs:
             names += [(SHA256, blob.sha256), (_BLOB_NAME, blob.name)]
             if not all(0 <= size < 1 << 60 for size in (blob.size, blob.unpacked_size)):
@@ -111,6 +116,7 @@ Record = TypeVar("Record", Blob, Graph, Manifest)
 def _build(record: type[Record], document: dict[str, Any]) -> Record:
     """Fields that this version does not know are ignored, so that later ones can add some."""
     known = [one for one in fields(record) if one.init]
+    known = [one for one in known if one.name in document or one.default_factory is MISSING]
     for one in known:
         if type(document[one.name]) is not (get_origin(one.type) or one.type):
             raise TypeError(f"{one.name} has the wrong type")

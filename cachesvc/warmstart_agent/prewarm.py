@@ -47,7 +47,7 @@ class _Served:
 
     report: Report
     answers: Answers
-    entry: Manifest | None  # what it restored
+    entry: Manifest | None  # what it restored, unless that was another launch key's
 
 
 class _Visit:
@@ -59,7 +59,8 @@ class _Visit:
     def __call__(self, attempt: Attempt) -> None:
         try:
             answers = exercise(attempt.launch.command)
-            self._result = _Served(attempt.report(), answers, attempt.restoration.entry)
+            entry = None if attempt.restoration.is_borrowed else attempt.restoration.entry
+            self._result = _Served(attempt.report(), answers, entry)
         except (RequestError, CacheError) as error:
             self._result = error
         finally:
@@ -83,7 +84,7 @@ def main(arguments: list[str]) -> int:
     hold_signals()
     try:
         launch = prepare_launch(settings, parse_serve_command(settings.argv))
-        with claim_workspace(launch.work_dir) as workspace:
+        with claim_workspace(launch.work_dir, settings.extra_caches) as workspace:
             try:
                 _prewarm(launch, workspace)
             finally:
@@ -108,7 +109,7 @@ def _prewarm(launch: Launch, workspace: Workspace) -> None:
     if served.entry and report.outcome is Outcome.HIT and set(wanted) <= set(served.entry.checks):
         say(f"entry {served.entry.id} is there already, and has passed every check")
         return
-    with claim_workspace(launch.work_dir) as elsewhere:
+    with claim_workspace(launch.work_dir, settings.extra_caches) as elsewhere:
         # This comes first: wrong output must hold a rollout even if the entry is of no use.
         if EAGER in wanted and EAGER not in passed:
             _compare_with_eager(launch, elsewhere, served)

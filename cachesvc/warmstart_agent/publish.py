@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from warmstart_agent import archive
+from warmstart_agent import archive, processes
 from warmstart_agent.answers import Answers
 from warmstart_agent.artifacts import Artifact
 from warmstart_agent.deadline import within
@@ -16,7 +16,7 @@ from warmstart_agent.digests import digest
 from warmstart_agent.errors import CacheError, Reason, cause
 from warmstart_agent.key import LaunchKey
 from warmstart_agent.key.hardware import cpu
-from warmstart_agent.kinds import GRAPHS, INDUCTOR, KINDS
+from warmstart_agent.kinds import GRAPHS, INDUCTOR, ninja
 from warmstart_agent.log import counted, megabytes
 from warmstart_agent.manifest import Blob, Graph, Manifest
 from warmstart_agent.store import Store
@@ -37,6 +37,7 @@ class Draft:
 
     manifest: Manifest
     blob_dir: Path
+    files: dict[str, set[str]]  # of the workspace, by kind
 
     def __str__(self) -> str:
         graphs = counted(len(self.manifest.graphs), "graph")
@@ -60,11 +61,17 @@ def pack(workspace: Workspace, key: LaunchKey, namespace: str, answers: Answers)
         raise CacheError(Reason.UNSHAREABLE, event["message"])
     try:
         artifacts = _worth_keeping(workspace)
-        blobs = _pack_settled(workspace, artifacts)
+        blobs, files = _pack_settled(workspace, artifacts)
     except OSError as error:
         message = f"cannot pack the entry in {workspace.slot}: {cause(error)}"
         raise CacheError(Reason.CACHE_UNAVAILABLE, message) from None
-    has_cpu_kernels = any(name.endswith(".cpp") for name in INDUCTOR.files(workspace.root))
+    has_cpu_kernels = any(name.endswith(".cpp") for name in files[INDUCTOR.name])
+    built = (
+        workspace.root / kind.directory
+        for kind in workspace.kinds.values()
+        if kind.rebuilt_in_place
+    )
+    has_cpu_kernels |= any(map(ninja.is_for_this_cpu_only, built))
     manifest = Manifest(
         id=uuid.uuid4().hex,
         namespace=namespace,
@@ -76,8 +83,9 @@ def pack(workspace: Workspace, key: LaunchKey, namespace: str, answers: Answers)
         checks=[SERVED],
         answers=asdict(answers),
         cpu=digest(cpu()) if has_cpu_kernels else "",
+        processes=processes.recorded(workspace),
     )
-    return Draft(manifest, workspace.outbox)
+    return Draft(manifest, workspace.outbox, files)
 
 
 def _graph(artifact: Artifact) -> Graph:
@@ -98,21 +106,30 @@ def _worth_keeping(workspace: Workspace) -> list[Artifact]:
     return kept
 
 
-def _pack_settled(workspace: Workspace, artifacts: list[Artifact]) -> list[Blob]:
+def _pack_settled(
+    workspace: Workspace, artifacts: list[Artifact]
+) -> tuple[list[Blob], dict[str, set[str]]]:
     for _ in range(_PACK_TRIES):
         shutil.rmtree(workspace.outbox, ignore_errors=True)
+        for kind in workspace.kinds.values():
+            if kind.before_packing:
+                kind.before_packing(workspace.root / kind.directory)
         inventory = workspace.inventory()
         stamps = _stamps(workspace, inventory)
         blobs = _pack_files(workspace, inventory, artifacts)
         time.sleep(_SETTLE_SECONDS)
         if _stamps(workspace, inventory) == stamps:
-            return blobs
+            return blobs, inventory
     raise OSError("a compiler is still writing to it")
 
 
 def _stamps(workspace: Workspace, inventory: dict[str, set[str]]) -> dict[Path, tuple[int, int]]:
     root = workspace.root
-    paths = (root / KINDS[kind].directory / name for kind in inventory for name in inventory[kind])
+    paths = (
+        root / workspace.kinds[kind].directory / name
+        for kind in inventory
+        for name in inventory[kind]
+    )
     return {path: ((status := path.stat()).st_size, status.st_mtime_ns) for path in paths}
 
 
@@ -128,7 +145,7 @@ def _pack_files(
         blobs.append(
             archive.pack(GRAPHS.name, artifact.name, artifact.folder, own, workspace.outbox)
         )
-    for name, kind in KINDS.items():
+    for name, kind in workspace.kinds.items():
         if kind is not GRAPHS and inventory[name]:
             root = workspace.root / kind.directory
             blobs.append(archive.pack(name, name, root, inventory[name], workspace.outbox))

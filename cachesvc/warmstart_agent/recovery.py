@@ -21,7 +21,7 @@ def start_with_recovery(
     when_ready: Callable[[Attempt], None],
     give_up: Callable[[Restoration], bool] = lambda _: False,
 ) -> Attempt:
-    suspect, failure = _left_on_trial(launch, workspace), "was killed"
+    suspect, failure = left_on_trial(launch, workspace), "was killed"
     if suspect is None:
         attempt = Attempt(launch, workspace, launch.settings.store)
         attempt.run(when_ready, give_up)
@@ -55,7 +55,7 @@ def quarantine(launch: Launch, entry_id: str, why: str) -> None:
         say(f"could not quarantine entry {entry_id}: {error}")
 
 
-def _left_on_trial(launch: Launch, workspace: Workspace) -> str | None:
+def left_on_trial(launch: Launch, workspace: Workspace) -> str | None:
     """The entry under which the agent itself was killed, as when a container runs out of memory."""
     with suppress(OSError, ValueError):
         launch_key, entry_id = workspace.on_trial.read_text().split()

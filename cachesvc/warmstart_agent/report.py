@@ -8,10 +8,12 @@ from typing import Any
 from warmstart_agent.artifacts import Artifact
 from warmstart_agent.errors import CacheError, CommandError, Reason, cause
 from warmstart_agent.files import check_writable, write_json
-from warmstart_agent.kinds import GRAPHS
+from warmstart_agent.kinds import BYTECODE, GRAPHS, MODEL_INFO
 from warmstart_agent.log import counted, megabytes, say
 from warmstart_agent.restore import Restoration
 from warmstart_agent.workspace import Workspace
+
+_ALWAYS_LISTED = ("graphs", "inductor", "triton", "modelinfo")
 
 
 class Outcome(StrEnum):
@@ -36,12 +38,6 @@ class Report:
     @staticmethod
     def bypass(why: CacheError) -> "Report":
         return Report(Outcome.BYPASS, why.reason, str(why))
-
-    @property
-    def has_news(self) -> bool:
-        """Whether publishing would give the cache anything that it lacks."""
-        new = any(counts["new"] for counts in self.kinds.values())
-        return new and self.outcome in (Outcome.PARTIAL, Outcome.MISS)
 
     def __str__(self) -> str:
         reason = "" if self.outcome is Outcome.HIT else f" ({self.reason})"
@@ -79,13 +75,26 @@ def assess(workspace: Workspace, restoration: Restoration) -> Report:
         if name == GRAPHS.name:  # counted in artifacts
             files = {artifact.name for artifact in Artifact.sealed(workspace.graphs)}
             restored = {file.partition("/")[0] for file in restored}
-        kinds[name] = {"restored": len(restored), "new": len(files - restored)}
+        new = files - restored | _rebuilt(workspace, name, files & restored)
+        if files or restored or name in _ALWAYS_LISTED:
+            kinds[name] = {"restored": len(restored), "new": len(new)}
     report = Report(*_verdict(workspace, restoration, graphs, kinds), kinds=kinds)
     report.graphs = [
         {name: graph[name] for name in ("tag", "prefix", "rank", "source", "reason", "message")}
         for graph in graphs
     ]
     return report
+
+
+def _rebuilt(workspace: Workspace, name: str, restored: set[str]) -> set[str]:
+    """Restored files have their old times, and the gate is as old as this start."""
+    kind = workspace.kinds[name]
+    root, outputs = workspace.root / kind.directory, kind.rebuilt_in_place
+    return {
+        file
+        for file in restored
+        if file.endswith(outputs) and (root / file).stat().st_mtime > workspace.gate.stat().st_mtime
+    }
 
 
 def _verdict(
@@ -106,10 +115,17 @@ def _verdict(
         first = min(compiled, key=lambda graph: graph["reason"] == Reason.RANKS_DISAGREE)
         outcome = Outcome.MISS if len(compiled) == len(graphs) else Outcome.PARTIAL
         return outcome, Reason(first["reason"]), f"{first['message']}; {cost}"
-    built = [f"{counted(n['new'], 'file')} of {name}" for name, n in kinds.items() if n["new"]]
+    # Neither is a compiler's work, and a borrowed entry comes too late for model information.
+    aside = (BYTECODE.name, MODEL_INFO.name if restoration.is_borrowed else "")
+    new = {name: counts["new"] for name, counts in kinds.items() if name not in aside}
+    built = [f"{counted(count, 'file')} of {name}" for name, count in new.items() if count]
     if built:
         return Outcome.PARTIAL, Reason.KERNELS_BUILT, f"the entry lacked {', '.join(built)}"
     fetched = f"{megabytes(restoration.entry.size)} in {restoration.seconds:.1f} s"
+    if restoration.is_borrowed:
+        fetched += ", found by signature"
+    for unused in workspace.events("spare-unused")[:1]:
+        fetched += f"; a process did not start early, as {unused['why']}"
     return Outcome.HIT, Reason.RESTORED, f"{counted(len(graphs), 'graph')}, {fetched}"
 
 

@@ -1,6 +1,7 @@
 """A `vllm serve` command line, read without importing vLLM, so that equal meanings are equal."""
 
 import ast
+import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from warmstart_agent.digests import digest
 from warmstart_agent.errors import CacheError, CommandError, Reason, cause
 
 COMPILATION_CONFIG = "compilation-config"
@@ -73,6 +75,17 @@ class ServeCommand:
         replaced = (COMPILATION_CONFIG, "enforce-eager", "no-enforce-eager")
         kept = [word for given in arguments if given.name not in replaced for word in given.words]
         return parse_serve_command([*head, *kept, "--enforce-eager", "-cc", "{}"])
+
+
+def program_command(argv: list[str]) -> ServeCommand:
+    """A Python program. Its words may hold secrets, so they count only by their digest."""
+    first = next((word for word in argv[1:] if not word.startswith("-")), "")
+    try:
+        code = hashlib.sha256(Path(first).read_bytes()).hexdigest() if Path(first).is_file() else ""
+    except (OSError, ValueError):
+        code = ""
+    name = f"python {Path(first).name}" if code else "python"
+    return ServeCommand(argv, name, {"code": code[:16], "words": digest(argv[1:])[:16]})
 
 
 def parse_serve_command(argv: list[str]) -> ServeCommand:

@@ -2,11 +2,13 @@
 
 import argparse
 import os
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 from warmstart_agent.errors import CommandError
+from warmstart_agent.kinds import KINDS
 from warmstart_agent.options import Parser, namespace, one_of, path, seconds
 from warmstart_agent.store import Store, layout
 from warmstart_agent.store.address import locate, open_store
@@ -16,6 +18,7 @@ _DESCRIPTIONS = {
     "run": "Start vLLM with what the cache holds, and publish what it had to compile.",
     "prewarm": "Start vLLM, send it requests, verify what it compiled, publish that and exit.",
 }
+_NOT_CACHES = ("HOME", "TMPDIR", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE")
 
 
 class CacheMode(StrEnum):
@@ -36,6 +39,9 @@ class Settings:
     hang_timeout: float
     drain_timeout: float | None
     compare_eager: str
+    republish_after: float
+    preload: str
+    extra_caches: list[str]
 
 
 def user_cache_dir() -> Path:
@@ -79,6 +85,9 @@ def parse_settings(command: str, arguments: list[str]) -> Settings:
         hang_timeout=options.hang_timeout,
         drain_timeout=options.drain_timeout,
         compare_eager=options.compare_eager,
+        republish_after=options.republish_after,
+        preload=options.preload,
+        extra_caches=options.extra_caches or [],
     )
 
 
@@ -86,9 +95,15 @@ def _parser(command: str, example: str) -> Parser:
     parser = Parser(
         command,
         f"{_DESCRIPTIONS[command]}\n\nexample:\n  {example}",
-        usage="%(prog)s [options] -- vllm serve MODEL ...",
+        usage="%(prog)s [options] -- vllm serve MODEL ..."
+        + ("\n       %(prog)s [options] -- python SCRIPT ..." if command == "run" else ""),
     )
-    parser.set_defaults(cache_mode=CacheMode.READ_WRITE, compare_eager="never", drain_timeout=None)
+    parser.set_defaults(
+        cache_mode=CacheMode.READ_WRITE,
+        compare_eager="never",
+        drain_timeout=None,
+        republish_after=0,
+    )
     add_cache_options(parser)
     parser.option("--holder", "ID", "set by the operator: whose pin keeps the entry", type=_holder)
     parser.option("--work-dir", "DIR", "the local place for every compiler cache", type=path)
@@ -110,7 +125,27 @@ def _parser(command: str, example: str) -> Parser:
         type=seconds,
         default=600,
     )
+    parser.option(
+        "--preload",
+        "MODE",
+        "start vLLM's processes early: off, safe, full, or auto (full on the CPU back end)",
+        type=one_of(["auto", "off", "safe", "full"]),
+        default="auto",
+    )
+    parser.option(
+        "--extra-caches",
+        "A,B",
+        "carry more folders: the variables by which their programs find them",
+        type=_variables,
+    )
     if command == "run":
+        parser.option(
+            "--republish-after",
+            "SECONDS",
+            "how often to look for kernels compiled while serving",
+            type=seconds,
+            default=60,
+        )
         modes = list(CacheMode)
         parser.option(
             "--cache-mode", "MODE", ", ".join(modes), type=one_of(modes), default=modes[0]
@@ -136,3 +171,14 @@ def _holder(text: str) -> str:
     if not layout.HOLDER.fullmatch(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not 32 hexadecimal digits")
     return text
+
+
+def _variables(text: str) -> list[str]:
+    names = sorted({name.strip() for name in text.split(",")})
+    taken = {kind.variable[0] for kind in KINDS.values() if kind.variable}
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise argparse.ArgumentTypeError(f"{name!r} is not the name of a variable")
+        if name in _NOT_CACHES:
+            raise argparse.ArgumentTypeError(f"{name} would put weights or secrets in the cache")
+    return [name for name in names if name not in taken]

@@ -8,21 +8,23 @@ import os
 import shutil
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from warmstart_agent.errors import CommandError, cause
 from warmstart_agent.files import check_writable, write_json
-from warmstart_agent.kinds import GRAPHS, KINDS
+from warmstart_agent.kinds import GRAPHS, KINDS, of_the_users
 
 WORKSPACE_VARIABLE = "WARMSTART_HOOK_WORKSPACE"
+_LOCAL_FILE_SYSTEMS = ("btrfs", "ext4", "overlay", "tmpfs", "xfs", "zfs")
 
 
 class Workspace:
-    def __init__(self, slot: Path) -> None:
+    def __init__(self, slot: Path, extra_caches: Sequence[str] = ()) -> None:
         self.slot = slot
+        self.kinds = KINDS | {kind.name: kind for kind in map(of_the_users, extra_caches)}
         self.root = slot / "caches"
         self.graphs = self.root / GRAPHS.directory
         self.staging = self.root / "staging"
@@ -30,6 +32,9 @@ class Workspace:
         # waits for that before it reads any cache.
         self.plan = self.root / "plan.pending.json"
         self.gate = self.root / "plan.json"
+        self.forecast = self.root / "forecast.json"  # the processes that vLLM will spawn
+        self.imports = self.root / "imports"  # what each of them imported
+        self.wanted = self.root / "wanted"  # signatures that the hook asks for
         self._journal = self.root / "journal.jsonl"
         # Outside `root`, so that these outlive a reset.
         self.on_trial = slot / "on-trial"  # names a restored entry until vLLM is ready
@@ -43,14 +48,15 @@ class Workspace:
     def begin(self, plan: dict[str, Any]) -> None:
         with _usable(self.slot.parent):
             self.reset()
-            write_json(self.plan, plan)
+            self.imports.mkdir()
+            write_json(self.plan, plan, durable=False)
 
     def variables(self) -> dict[str, str]:
-        moved = (kind.variable for kind in KINDS.values() if kind.variable)
+        moved = (kind.variable for kind in self.kinds.values() if kind.variable)
         return {name: str(self.root / directory) for name, directory in moved}
 
     def inventory(self) -> dict[str, set[str]]:
-        return {name: kind.files(self.root) for name, kind in KINDS.items()}
+        return {name: kind.files(self.root) for name, kind in self.kinds.items()}
 
     def record(self, event: str, **details: object) -> None:
         """Append to the journal in one write, so that several ranks' lines never mix."""
@@ -68,13 +74,24 @@ class Workspace:
 
 
 def default_work_dir(user_cache: Path) -> Path:
-    # By host, because a home may be shared between machines that do not share locks.
-    preferred = user_cache / "work" / socket.gethostname()
+    # Machines that share a home may not share locks. Elsewhere the path is the same on every host,
+    # which ninja's builds need.
+    preferred = user_cache / "work" / ("local" if _is_local(user_cache) else socket.gethostname())
     with suppress(OSError):
         check_writable(preferred)
         return preferred
     with _usable(preferred):
         return _temporary(None)
+
+
+def _is_local(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        mounts = (line.split() for line in Path("/proc/mounts").read_text().splitlines())
+        above = {
+            point: kind for _, point, kind, *_ in mounts if path.resolve().is_relative_to(point)
+        }
+        return above[max(above, key=len)] in _LOCAL_FILE_SYSTEMS
+    return False
 
 
 def check_work_dir(work_dir: Path) -> None:
@@ -83,7 +100,7 @@ def check_work_dir(work_dir: Path) -> None:
 
 
 @contextmanager
-def claim_workspace(work_dir: Path) -> Iterator[Workspace]:
+def claim_workspace(work_dir: Path, extra_caches: Sequence[str] = ()) -> Iterator[Workspace]:
     """The first slot that no other start holds, so that one work directory can serve many."""
     with _usable(work_dir):
         for number in itertools.count():
@@ -98,7 +115,7 @@ def claim_workspace(work_dir: Path) -> Iterator[Workspace]:
             except OSError:  # a file system without locks
                 slot = _temporary(work_dir)
             break
-        workspace = Workspace(slot)
+        workspace = Workspace(slot, extra_caches)
         workspace.reset()
     with lock:
         yield workspace

@@ -9,7 +9,7 @@ from starlette.types import Send
 
 from warmstart_agent.errors import CacheError, Reason
 from warmstart_agent.manifest import Manifest
-from warmstart_server.access import Action
+from warmstart_server.access import Action, Caller
 from warmstart_server.catalog import Catalog
 from warmstart_server.downloads import Download, Downloads
 from warmstart_server.metrics import Metrics
@@ -25,15 +25,25 @@ _log = logging.getLogger(__name__)
 def reading(catalog: Catalog, downloads: Downloads, usage: Usage, metrics: Metrics) -> APIRouter:
     routes = APIRouter()
 
+    def used(manifest: Manifest, caller: Caller, holder: str | None) -> Response:
+        namespace = manifest.namespace
+        usage.note_use(namespace, manifest.id)
+        if holder:
+            may_write = caller.may(Action.WRITE, namespace)
+            usage.note_holder(namespace, holder, manifest.launch_key, may_write)
+        return Response(manifest.encode(), media_type="application/json")
+
     @routes.get("/namespaces/{namespace}/keys/{launch_key}")
     def lookup(
         caller: Reader, namespace: Namespace, launch_key: Digest, holder: Holder = None
     ) -> Response:
-        manifest = catalog.lookup(namespace, launch_key)
-        usage.note_use(namespace, manifest.id)
-        if holder:
-            usage.note_holder(namespace, holder, launch_key, caller.may(Action.WRITE, namespace))
-        return Response(manifest.encode(), media_type="application/json")
+        return used(catalog.lookup(namespace, launch_key), caller, holder)
+
+    @routes.get("/namespaces/{namespace}/graphs/{signature}")
+    def find(
+        caller: Reader, namespace: Namespace, signature: Digest, holder: Holder = None
+    ) -> Response:
+        return used(catalog.find(namespace, signature), caller, holder)
 
     @routes.get(ENTRY + "/manifest")
     def get_manifest(_: Reader, namespace: Namespace, entry_id: EntryId) -> Response:

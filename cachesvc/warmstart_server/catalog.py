@@ -2,13 +2,15 @@
 
 import logging
 import threading
+from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 
 from warmstart_agent.digests import digest
 from warmstart_agent.errors import CacheError, Reason
 from warmstart_agent.manifest import Manifest
 from warmstart_agent.store import layout
-from warmstart_agent.store.bucket import BucketStore
+from warmstart_agent.store.bucket import BucketStore, having_graph
 from warmstart_agent.store.objects import Bucket, read_small, write_small
 from warmstart_agent.upkeep import Collection, Policy
 from warmstart_agent.upkeep.keepers import BucketKeeper
@@ -62,6 +64,16 @@ class Catalog:
             self._index.refill(manifest)
         return manifest
 
+    def find(self, namespace: str, signature: str) -> Manifest:
+        lookup = partial(self.lookup, namespace)
+        if self._index and (launch_key := self._index.key_of_graph(namespace, signature)):
+            with suppress(CacheError):  # the bucket may know of a newer one
+                return having_graph(signature, launch_key, lookup)
+        manifest = having_graph(signature, self.store(namespace).key_of_graph(signature), lookup)
+        if self._index:
+            self._index.put_graphs(manifest)
+        return manifest
+
     def commit(self, manifest: Manifest, holder: str | None) -> None:
         store = self.store(manifest.namespace)
         if holder:
@@ -70,6 +82,7 @@ class Catalog:
         self._metrics.publishes.inc()
         if self._index:
             self._index.put(manifest)
+            self._index.put_graphs(manifest)
 
     def quarantine(self, namespace: str, entry_id: str, why: str) -> None:
         store = self.store(namespace)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import redis
 
 from warmstart_agent.errors import CacheError, Reason
-from warmstart_agent.manifest import Manifest
+from warmstart_agent.manifest import SHA256, Manifest
 from warmstart_server.metrics import Metrics
 from warmstart_server.signing import Keyring
 
@@ -26,11 +26,8 @@ class Index:
         self._rests_until = 0.0
 
     def get(self, namespace: str, launch_key: str) -> Manifest | None:
-        data = None
-        if time.monotonic() > self._rests_until:
-            with self._optional():
-                data = self._redis.get(self._name(namespace, launch_key))
-        if not isinstance(data, bytes):
+        data = self._get(self._name(namespace, launch_key))
+        if data is None:
             return None
         try:
             signature, _, text = data.partition(b"\n")
@@ -44,6 +41,20 @@ class Index:
             self.drop(namespace, launch_key)
             return None
         return manifest
+
+    def key_of_graph(self, namespace: str, signature: str) -> str | None:
+        """Unsigned, since it is only a hint."""
+        hint = self._get(self._name(namespace, signature, "graphs"))
+        launch_key = hint.decode(errors="replace") if hint else ""
+        return launch_key if SHA256.fullmatch(launch_key) else None
+
+    def put_graphs(self, manifest: Manifest) -> None:
+        if manifest.graphs and time.monotonic() > self._rests_until:
+            with self._optional(), self._redis.pipeline(transaction=False) as batch:
+                for graph in manifest.graphs:
+                    name = self._name(manifest.namespace, graph.signature, "graphs")
+                    batch.set(name, manifest.launch_key, ex=_TRUST_SECONDS)
+                batch.execute()
 
     def refill(self, manifest: Manifest) -> None:
         """Never over a newer entry that was published meanwhile."""
@@ -60,13 +71,20 @@ class Index:
         with self._optional():
             self._redis.delete(self._name(namespace, launch_key))
 
+    def _get(self, name: str) -> bytes | None:
+        if time.monotonic() > self._rests_until:
+            with self._optional():
+                data = self._redis.get(name)
+                return data if isinstance(data, bytes) else None
+        return None
+
     def _set(self, manifest: Manifest, only_if_absent: bool) -> None:
         name = self._name(manifest.namespace, manifest.launch_key)
         signed = self._keyring.sign(manifest) + manifest.encode()
         self._redis.set(name, signed, ex=_TRUST_SECONDS, nx=only_if_absent)
 
-    def _name(self, namespace: str, launch_key: str) -> str:
-        return f"warmstart:v1:{self._scope}:{namespace}:keys:{launch_key}"
+    def _name(self, namespace: str, digest: str, table: str = "keys") -> str:
+        return f"warmstart:v1:{self._scope}:{namespace}:{table}:{digest}"
 
     @contextmanager
     def _optional(self) -> Iterator[None]:

@@ -84,7 +84,7 @@ class S3Server(Server):
     def _is_up(self) -> bool:
         if not super()._is_up():
             return False
-        options = Config(max_pool_connections=200, retries={"total_max_attempts": 1})
+        options = Config(max_pool_connections=200, retries={"mode": "standard"})
         verify = str(self.tls.ca) if self.tls else None
         self.client = boto3.client("s3", endpoint_url=self.url, verify=verify, config=options)
         with suppress(BotoCoreError, ClientError):

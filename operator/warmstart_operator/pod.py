@@ -108,7 +108,7 @@ def _vllm(resource: Resource, revision: Revision, agent_command: str) -> Object:
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "ports": [{"name": "http", "containerPort": names.PORT}],
         "startupProbe": health | {"periodSeconds": 1, "failureThreshold": STARTUP_SECONDS},
-        "readinessProbe": health | {"periodSeconds": 2},
+        "readinessProbe": health | {"periodSeconds": 1},
         "livenessProbe": health | {"periodSeconds": 10, "failureThreshold": 6},
         # Services go on sending requests for a moment after a pod is told to end.
         "lifecycle": {"preStop": {"sleep": {"seconds": _PRE_STOP_SECONDS}}},

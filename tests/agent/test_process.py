@@ -30,7 +30,7 @@ def test_output_input_and_the_exit_code_come_through_unchanged():
     code = "import os; os.write(1, os.read(0, 9)); os.write(2, b'\\xff'); os._exit(7)"
     done = subprocess.run(python(code), input=b"a\r\n\0b", capture_output=True)
     assert (done.returncode, done.stdout) == (7, b"a\r\n\0b")
-    assert done.stderr.partition(b"\n")[2] == b"\xff"
+    assert done.stderr == b"\xff"
 
 
 def test_death_by_a_signal_gives_the_shells_code():

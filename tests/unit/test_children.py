@@ -53,7 +53,7 @@ def test_the_template_merges_over_ours():
     (container,) = pod(deployment(resource(template=template)))["containers"]
     assert [item for item in container["env"] if item["name"] == "HOME"] == [home]
     assert "WARMSTART_CACHE" in [item["name"] for item in container["env"]]
-    assert container["readinessProbe"] == probe | {"periodSeconds": 2, "timeoutSeconds": 5}
+    assert container["readinessProbe"] == probe | {"periodSeconds": 1, "timeoutSeconds": 5}
     assert container["resources"]["limits"] == {"nvidia.com/gpu": "1", "cpu": "4"}
 
 

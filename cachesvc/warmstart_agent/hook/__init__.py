@@ -4,16 +4,21 @@ Every Python process below the agent runs this file, so it imports little until 
 """
 
 import gc
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+LATER_VARIABLES = "WARMSTART_HOOK_VARIABLES"  # for a program: what to set once it imports vLLM
+
 # Each module that the hook changes once it is imported, and the function in `patches` that does it.
 _PATCHES = {
     "vllm.plugins": "wait_for_restore",
     "vllm.v1.worker.gpu_worker": "time_weights",
+    "vllm.v1.executor.multiproc_executor": "overlap_tokenizer",
+    "vllm.v1.engine.output_processor": "announce_answer",
     "vllm.compilation.decorators": "redirect_graphs",
     "uvicorn.server": "announce_server",
     "torch._inductor.codecache": "defer_precompiled_header",
@@ -24,6 +29,8 @@ _IMPORT_GC_THRESHOLD = 200_000
 
 class _Finder:
     def __init__(self) -> None:
+        self.first_environment = dict(os.environ)
+        self.at_each_import: list[Callable[[str], None]] = []
         self._gc_threshold: tuple[int, ...] | None = None
 
     def find_spec(
@@ -32,6 +39,11 @@ class _Finder:
         if name == "vllm" and self._gc_threshold is None:
             self._gc_threshold = gc.get_threshold()
             gc.set_threshold(_IMPORT_GC_THRESHOLD)
+            from warmstart_agent.hook import opening
+
+            opening.before_vllm()
+        for step in self.at_each_import:
+            step(name)
         if name not in _PATCHES:
             return None
         others = (finder for finder in sys.meta_path if finder is not self)
@@ -44,6 +56,9 @@ class _Finder:
     def end_of_imports(self) -> None:
         if self._gc_threshold and gc.get_threshold()[0] == _IMPORT_GC_THRESHOLD:
             gc.set_threshold(*self._gc_threshold)
+            # vLLM freezes the heap once it is ready, after going through all this several times.
+            if LATER_VARIABLES not in os.environ:  # a program's own objects must stay collectable
+                gc.freeze()
 
 
 class _Loader:

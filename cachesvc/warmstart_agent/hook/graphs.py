@@ -30,7 +30,7 @@ class _Graph:
         self.began = time.monotonic()
         self.traced = traced
         self.identity = signature.identity_of(module)
-        self.artifact = Artifact.new(workspace.graphs, self.identity)
+        self.start_afresh()
         self.refusal: CacheError | None = None
         self.shareable = True
         self.check_seconds = 0.0
@@ -45,6 +45,10 @@ class _Graph:
             self.signature = signature.signature_of(module, self.identity, args, kwargs)
             self.signature["trace"] = None
             self.scope = None if traced else facts.scope_of(module, args, kwargs)
+
+    def start_afresh(self) -> None:
+        self.artifact = Artifact.new(workspace.graphs, self.identity)
+        selection.own.add(self.artifact.name)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -135,7 +139,7 @@ class FirstCall:
             message = f"vLLM could not load the graph of {graph.identity}; its log says why"
             graph.refusal = CacheError(Reason.LOAD_FAILED, message)
         if not graph.agree(loaded is not None):
-            graph.artifact = Artifact.new(workspace.graphs, graph.identity)
+            graph.start_afresh()
             return None
         self._step_aside()
         graph.finish()

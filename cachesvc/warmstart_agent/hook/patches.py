@@ -2,12 +2,14 @@
 
 import functools
 import inspect
+import os
 import sys
 import time
+import weakref
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from warmstart_agent.hook import FINDER, session
+from warmstart_agent.hook import FINDER, LATER_VARIABLES, overlaps, session
 from warmstart_agent.hook.session import workspace
 from warmstart_agent.kinds import INDUCTOR
 
@@ -48,12 +50,18 @@ def time_weights(worker: Any) -> None:
     @functools.wraps(stock)
     def load_model(*args: Any, **kwargs: Any) -> Any:
         workspace.record("loading-weights")
+        overlaps.hash_triton_meanwhile()
         began = time.monotonic()
         result = stock(*args, **kwargs)
         workspace.record("weights", seconds=time.monotonic() - began)
+        FINDER.at_each_import = []  # what compiling imports, a hit does not need
         return result
 
     worker.Worker.load_model = load_model
+
+
+def overlap_tokenizer(executor: Any) -> None:
+    overlaps.load_tokenizer_meanwhile(executor)
 
 
 def announce_server(uvicorn: Any) -> None:
@@ -67,15 +75,39 @@ def announce_server(uvicorn: Any) -> None:
     uvicorn.Server.startup = startup
 
 
+def announce_answer(outputs: Any) -> None:
+    """A program has no server to ask, so each engine says when it first has output."""
+    processor = getattr(outputs, "OutputProcessor", None)
+    if LATER_VARIABLES not in os.environ or not hasattr(processor, "process_outputs"):
+        return
+    stock = processor.__init__  # type: ignore[misc]
+
+    @functools.wraps(stock)
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        stock(self, *args, **kwargs)
+        itself: Any = weakref.proxy(self)
+
+        def first(engine_core_outputs: Any, *args: Any, **kwargs: Any) -> Any:
+            if engine_core_outputs:
+                vars(itself).pop("process_outputs", None)
+                workspace.record("answered", at=time.monotonic())
+            return itself.__class__.process_outputs(itself, engine_core_outputs, *args, **kwargs)
+
+        self.process_outputs = first
+
+    processor.__init__ = init  # type: ignore[misc]
+
+
 def defer_precompiled_header(codecache: Any) -> None:
     """Inductor builds a 150 MB header before it looks whether the kernel is there already."""
     stock = getattr(codecache, "_precompile_header", None)
     if stock is None:  # this only saves time
         return
 
-    @functools.cache
+    kernels = workspace.root / INDUCTOR.directory
+
     def kernels_were_restored() -> bool:
-        return any((workspace.root / INDUCTOR.directory).glob("*/*.main.so"))
+        return workspace.on_trial.exists() and any(kernels.glob("*/*.main.so"))
 
     @functools.wraps(stock)
     def precompile_header(*args: Any, **kwargs: Any) -> Any:

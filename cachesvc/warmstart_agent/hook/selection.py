@@ -1,28 +1,26 @@
 """Choosing the artifact that a module may load, or saying why there is none."""
 
 import json
-from functools import cache
 from typing import Any
 
 from warmstart_agent.artifacts import Artifact, Identity
-from warmstart_agent.digests import differences
+from warmstart_agent.digests import differences, digest
 from warmstart_agent.errors import CacheError, Reason
 from warmstart_agent.hook import facts, session
 from warmstart_agent.hook.signature import Signature
 
+own: set[str] = set()  # what this process compiles, which has not yet served
 
-@cache
-def _restored() -> list[Artifact]:
-    """First listed before this process has compiled anything, so without what it compiles."""
-    return Artifact.sealed(session.workspace.graphs)
+
+def _restored(stem: str = "*") -> list[Artifact]:
+    return [one for one in Artifact.sealed(session.workspace.graphs, stem) if one.name not in own]
 
 
 def select(identity: Identity, signature: Signature, scope: dict[str, Any] | None) -> Artifact:
     """`scope` is where to check facts; a traced graph's signature has its digest instead."""
+    session.ask_for_graph(digest(signature))
     refusals = []
-    for artifact in _restored():
-        if artifact.stem != identity.stem:
-            continue
+    for artifact in _restored(identity.stem):
         if difference := next(differences(artifact.record()["signature"], signature), None):
             refusals.append((Reason.SIGNATURE_CHANGED, difference))
         elif scope and (

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from warmstart_agent.workspace import WORKSPACE_VARIABLE, Workspace
 
 _POLL_SECONDS = 0.02
+_PATIENCE_SECONDS = 900  # the agent has deadlines of its own, but a Ray worker may outlive it
 
 workspace = Workspace(Path(os.environ[WORKSPACE_VARIABLE]))
 
@@ -24,6 +26,15 @@ def plan() -> dict[str, Any]:
     if os.path.realpath(found["prefix"]) != os.path.realpath(sys.prefix):
         raise LookupError(f"the launch key describes {found['prefix']}, not {sys.prefix}")
     return found
+
+
+def ask_for_graph(signature: str) -> None:
+    """The folder is there only if the launch key found nothing, and the agent is listening."""
+    request, give_up = workspace.wanted / signature, time.monotonic() + _PATIENCE_SECONDS
+    with suppress(OSError):
+        request.touch()
+        while request.exists() and time.monotonic() < give_up:
+            time.sleep(_POLL_SECONDS)
 
 
 def unsupported(error: Exception) -> None:

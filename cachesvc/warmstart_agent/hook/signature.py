@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import inspect
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,7 +18,7 @@ from vllm.sequence import IntermediateTensors
 
 from warmstart_agent.artifacts import Identity
 from warmstart_agent.digests import digest
-from warmstart_agent.hook import guards, module_paths, session
+from warmstart_agent.hook import LATER_VARIABLES, guards, module_paths, session
 from warmstart_agent.hook.values import Describer, qualified_name
 from warmstart_agent.key import harmless
 from warmstart_agent.key.redaction import redacted
@@ -27,6 +28,7 @@ Signature = dict[str, Any]
 _HARMLESS_FIELDS = harmless.names(harmless.CONFIG_FIELDS) | {
     name.replace("-", "_") for name in harmless.names(harmless.ARGUMENTS)
 }
+_SET_FOR_EACH_START = ("VLLM_DIST_IDENT",)
 _HOOKS = ("forward_pre_hooks", "forward_hooks")
 
 
@@ -51,12 +53,33 @@ def signature_of(
         "vllm_variables": redacted(
             {k: v for k, v in envs.compile_factors().items() if not harmless.VARIABLE.match(k)}
         ),
+        "program_variables": _program_variables(),
+        "left_out_by_vllm": _left_out_by_vllm(config),
         "torch": guards.global_state(describe),
         "vllm_config": _config_digest(config),
         "inductor_config": digest(str(get_inductor_factors())),
     }
     result: Signature = json.loads(json.dumps(signature))  # as it will be read back
     return result
+
+
+def _program_variables() -> dict[str, str] | None:
+    """A program sets variables itself, after the launch key was made."""
+    if LATER_VARIABLES not in os.environ:
+        return None
+    known = {*envs.environment_variables, *_SET_FOR_EACH_START}
+    found = harmless.significant_variables(os.environ)
+    return dict(redacted({name: value for name, value in found.items() if name not in known}))
+
+
+def _left_out_by_vllm(config: Any) -> dict[str, Any]:
+    """In the launch key but not in vLLM's hash, and a graph may be found without the key."""
+    speculative = getattr(config, "speculative_config", None)
+    multimodal = getattr(config.model_config, "multimodal_config", None)
+    return {
+        "speculative_tokens": getattr(speculative, "num_speculative_tokens", None),
+        "multimodal_limits": str(getattr(multimodal, "limit_per_prompt", None)),
+    }
 
 
 def freezes_weights(module: Any) -> bool:

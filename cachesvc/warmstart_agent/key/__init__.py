@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,8 +34,11 @@ class LaunchKey:
         }
 
 
-def launch_key(command: ServeCommand, installation: Installation) -> LaunchKey:
+def launch_key(
+    command: ServeCommand, installation: Installation, extra_caches: Sequence[str] = ()
+) -> LaunchKey:
     software = installation.software()
+    variables = {name: value for name, value in os.environ.items() if name not in extra_caches}
     return LaunchKey(
         {
             "version": _KEY_VERSION,
@@ -44,8 +48,9 @@ def launch_key(command: ServeCommand, installation: Installation) -> LaunchKey:
             ),
             "model": {"name": redacted(command.model), "config": _local_config(command.model)},
             "arguments": redacted(harmless.significant_arguments(command.options)),
-            "variables": redacted(harmless.significant_variables(os.environ)),
+            "variables": redacted(harmless.significant_variables(variables)),
         }
+        | ({"extra_caches": list(extra_caches)} if extra_caches else {})
     )
 
 

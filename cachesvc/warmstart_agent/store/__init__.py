@@ -19,6 +19,9 @@ class Store(Protocol):
     def lookup(self, launch_key: str) -> Manifest:
         """The key's newest entry, unless it is quarantined."""
 
+    def find(self, signature: str) -> Manifest:
+        """A current entry, of any launch key, that has a graph of this signature."""
+
     def manifest(self, entry_id: str) -> Manifest: ...
 
     def open_blob(self, entry_id: str, sha256: str) -> AbstractContextManager[Readable]:

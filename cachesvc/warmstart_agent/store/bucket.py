@@ -2,17 +2,19 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Protocol
 
 from warmstart_agent.errors import CacheError, Reason
-from warmstart_agent.manifest import ENTRY_ID, Manifest
+from warmstart_agent.manifest import ENTRY_ID, SHA256, Manifest
 from warmstart_agent.store import Readable, layout
 from warmstart_agent.store.objects import Bucket, reaching, read_small, write_small
 
 # Long enough to outlast a rollout; short enough that an entry blamed by chance comes back.
 QUARANTINE_SECONDS = 24 * 3600
+_WRITERS = 8
 
 
 class Signer(Protocol):
@@ -37,6 +39,15 @@ class BucketStore:
         if manifest.launch_key != launch_key:
             raise _misplaced(entry_id)
         return manifest
+
+    def find(self, signature: str) -> Manifest:
+        return having_graph(signature, self.key_of_graph(signature), self.lookup)
+
+    def key_of_graph(self, signature: str) -> str | None:
+        """Only a hint, which the entry itself must bear out."""
+        hint = read_small(self._bucket, layout.graph(self._namespace, signature)) or b""
+        launch_key = hint.decode(errors="replace").strip()
+        return launch_key if SHA256.fullmatch(launch_key) else None
 
     def manifest(self, entry_id: str) -> Manifest:
         data = self._read(entry_id, layout.MANIFEST)
@@ -76,6 +87,10 @@ class BucketStore:
             self._write(manifest.id, layout.SIGNATURE, self._signer.sign(manifest))
         self._write(manifest.id, layout.MANIFEST, data)
         self.point_at(manifest)
+        names = {layout.graph(self._namespace, graph.signature) for graph in manifest.graphs}
+        hint = f"{manifest.launch_key}\n".encode()
+        with ThreadPoolExecutor(_WRITERS) as pool:  # a vision tower has dozens on each rank
+            list(pool.map(lambda name: write_small(self._bucket, name, hint), names))
 
     def sign_anew(self, entry_id: str) -> bool:
         """Whether an older key had signed it. What none of our keys signed is never adopted."""
@@ -131,6 +146,18 @@ class BucketStore:
                 yield
             except FileNotFoundError:
                 raise CacheError(Reason.CORRUPT_ENTRY, f"blob {sha256[:12]} is missing") from None
+
+
+def having_graph(
+    signature: str, launch_key: str | None, lookup: Callable[[str], Manifest]
+) -> Manifest:
+    try:
+        if launch_key and (manifest := lookup(launch_key)).has_graph(signature):
+            return manifest
+    except CacheError as error:
+        if error.reason is not Reason.QUARANTINED:
+            raise
+    raise CacheError(Reason.NO_ENTRY, f"no entry has the graph {signature[:12]}")
 
 
 def _misplaced(entry_id: str) -> CacheError:

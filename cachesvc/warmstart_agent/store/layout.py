@@ -16,12 +16,17 @@ HOLDER = re.compile(r"[0-9a-f]{32}")
 
 _IN_NAMESPACE = f"{ROOT}(?P<namespace>{NAMESPACE.pattern})"
 POINTER = re.compile(f"{_IN_NAMESPACE}/keys/(?P<key>{SHA256.pattern})")
+GRAPH = re.compile(f"{_IN_NAMESPACE}/graphs/(?P<signature>{SHA256.pattern})")
 ENTRY_PART = re.compile(f"{_IN_NAMESPACE}/entries/(?P<id>{ENTRY_ID.pattern})/(?P<part>.+)")
 CLAIM = re.compile(f"{_IN_NAMESPACE}/claims/(?P<holder>{HOLDER.pattern})-(?P<key>{SHA256.pattern})")
 
 
 def pointer(namespace: str, launch_key: str) -> str:
     return f"{ROOT}{namespace}/keys/{launch_key}"
+
+
+def graph(namespace: str, signature: str) -> str:
+    return f"{ROOT}{namespace}/graphs/{signature}"
 
 
 def in_entry(namespace: str, entry_id: str, part: str = "") -> str:

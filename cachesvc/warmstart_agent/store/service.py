@@ -17,6 +17,9 @@ class ServiceStore:
     def lookup(self, launch_key: str) -> Manifest:
         return self._manifest_at(f"keys/{launch_key}")
 
+    def find(self, signature: str) -> Manifest:
+        return self._manifest_at(f"graphs/{signature}")
+
     def manifest(self, entry_id: str) -> Manifest:
         return self._manifest_at(f"entries/{entry_id}/manifest")
 

@@ -102,10 +102,16 @@ class Collector:
                     store.point_at(manifest)
 
     def _sweep(self, found: Survey, idle_before: float) -> None:
+        current = {(e.namespace, e.launch_key) for e in found.entries.values() if e.launch_key}
         with reaching(self._bucket):
             for claim in found.unpinned_claims:
                 if claim.modified < idle_before:
                     self._bucket.delete(claim.name)
+            for (namespace, signature), hint in found.graphs.items():
+                if hint.modified < idle_before:
+                    launch_key = self._store(namespace).key_of_graph(signature)
+                    if (namespace, launch_key) not in current:
+                        self._bucket.delete(hint.name)
             self._bucket.sweep(layout.ROOT, idle_before)
 
 

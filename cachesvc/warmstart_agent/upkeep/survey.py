@@ -38,6 +38,7 @@ class Survey:
     entries: dict[Place, Found] = field(default_factory=dict)
     pointers: dict[Place, Listed] = field(default_factory=dict)
     dangling: dict[Place, str] = field(default_factory=dict)  # and what each names
+    graphs: dict[Place, Listed] = field(default_factory=dict)  # by signature
     pinned_keys: set[Place] = field(default_factory=set)
     unpinned_claims: list[Listed] = field(default_factory=list)
 
@@ -51,6 +52,8 @@ def survey(bucket: Bucket, namespace: str | None = None) -> Survey:
                 found.entries.setdefault(place, Found(*place)).add(name["part"], listed)
             elif name := layout.POINTER.fullmatch(listed.name):
                 found.pointers[name["namespace"], name["key"]] = listed
+            elif name := layout.GRAPH.fullmatch(listed.name):
+                found.graphs[name["namespace"], name["signature"]] = listed
             elif name := layout.CLAIM.fullmatch(listed.name):
                 if (name["namespace"], name["holder"]) in pins:
                     found.pinned_keys.add((name["namespace"], name["key"]))

@@ -1,0 +1,54 @@
+"""What the hook does as a process is about to import vLLM."""
+
+import functools
+import json
+import multiprocessing.process
+import multiprocessing.util
+import os
+import sys
+from typing import Any
+
+from warmstart_agent.hook import FINDER, LATER_VARIABLES, imports
+from warmstart_agent.hook.session import workspace
+from warmstart_agent.hook.spares import parent
+from warmstart_agent.processes import BEGUN
+
+
+def before_vllm() -> None:
+    if moved := os.environ.get(LATER_VARIABLES):
+        os.environ.update(json.loads(moved))
+        return  # a program's own code runs in its children before their imports, so no spares
+    stock = multiprocessing.util.spawnv_passfds
+    multiprocessing.util.spawnv_passfds = functools.partial(parent.spawn, stock)
+    if "--multiprocessing-fork" in sys.orig_argv:
+        _note_imports()
+    elif "warmstart_agent.hook.spares.spare" not in sys.modules:
+        FINDER.at_each_import = [_start_spares]
+
+
+def _start_spares(_: str) -> None:
+    """The forecast comes with the look-up, a moment after we began."""
+    is_over = workspace.gate.exists()
+    if not workspace.forecast.exists():
+        FINDER.at_each_import = [] if is_over else FINDER.at_each_import
+        return
+    FINDER.at_each_import = []
+    try:
+        forecast = json.loads(workspace.forecast.read_bytes())
+        for node in forecast["processes"] if forecast["pid"] == os.getpid() else ():
+            parent.waiting.append(parent.start(node, forecast["mode"]))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        workspace.record("spare-unused", why=f"it could not be started: {error!r}")
+
+
+def _note_imports() -> None:
+    process: Any = multiprocessing.process.BaseProcess
+    stock = process._bootstrap
+
+    def bootstrap(*args: Any, **kwargs: Any) -> Any:
+        process._bootstrap = stock
+        imports.note(BEGUN)
+        return stock(*args, **kwargs)
+
+    process._bootstrap = bootstrap
+    FINDER.at_each_import = [imports.note_if_outermost]

@@ -1,0 +1,104 @@
+"""The kinds of cache that an entry carries, one row each."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from warmstart_agent.digests import digest
+from warmstart_agent.files import PARTIAL_SUFFIX
+from warmstart_agent.kinds import bytecode, ninja, triton
+
+_ALWAYS_LEFT_OUT = ("*.lock", "*.tmp", f"*{PARTIAL_SUFFIX}")
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    directory: str  # in the workspace
+    variable: tuple[str, str] | None = None  # what points the compiler there, and its value
+    leave_out: tuple[str, ...] = ()
+    before_packing: Callable[[Path], None] | None = None
+    after_restoring: Callable[[Path], None] | None = None
+    # Its files are named by what they were made from, so another entry's can be added to them.
+    mixes: bool = True
+    rebuilt_in_place: tuple[str, ...] = ()  # suffixes of files that keep their names when rebuilt
+
+    def files(self, workspace: Path) -> set[str]:
+        root, found = workspace / self.directory, set()
+        for folder, _, names in os.walk(root):
+            inside = folder[len(str(root)) + 1 :]
+            for name in (os.path.join(inside, name) for name in names):
+                if not any(fnmatchcase(name, left) for left in self.leave_out + _ALWAYS_LEFT_OUT):
+                    path = root / name
+                    found |= {name} if path.is_file() and not path.is_symlink() else set()
+        return found
+
+
+def _own(name: str, variable: str, *leave_out: str) -> Kind:
+    return Kind(name, name, (variable, name), leave_out)
+
+
+def _built_by_ninja(name: str, variable: str) -> Kind:
+    return Kind(
+        name,
+        name,
+        (variable, name),
+        leave_out=("*.log", "*/lock", "*/tmp/*"),
+        before_packing=ninja.note_inputs,
+        after_restoring=ninja.settle,
+        mixes=False,
+        rebuilt_in_place=(".o", ".so"),
+    )
+
+
+def of_the_users(variable: str) -> Kind:
+    name = f"own-{digest(variable)[:12]}"
+    return Kind(name, name, (variable, name), mixes=False)
+
+
+# cache_key_factors.json lists variables' values in clear; computation_graph.py is for debugging.
+GRAPHS = Kind("graphs", "graphs", leave_out=("*/cache_key_factors.json", "*/computation_graph.py"))
+INDUCTOR = _own("inductor", "TORCHINDUCTOR_CACHE_DIR", "locks/*", "precompiled_headers/*")
+TRITON = Kind(
+    "triton",
+    "triton",
+    ("TRITON_CACHE_DIR", "triton"),
+    leave_out=("*/tmp.*/*", "*/lock"),
+    after_restoring=triton.relocate,
+)
+# Nothing else under VLLM_CACHE_ROOT is carried: it has one host's topology, and users' requests.
+MODEL_INFO = Kind("modelinfo", "vllm/modelinfos", ("VLLM_CACHE_ROOT", "vllm"))
+BYTECODE = Kind(
+    "bytecode",
+    "bytecode",
+    leave_out=("*.pyc.*",),
+    before_packing=bytecode.bind_to_sources,
+    mixes=False,
+)
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        GRAPHS,
+        INDUCTOR,
+        TRITON,
+        MODEL_INFO,
+        _own("deepgemm", "DG_JIT_CACHE_DIR", "tmp/*"),
+        _built_by_ninja("flashinfer", "FLASHINFER_WORKSPACE_BASE"),
+        # Ranks tune together, so they must all have their results or all lack them.
+        Kind(
+            "flashinfer-autotune",
+            "flashinfer-autotune",
+            ("VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR", "flashinfer-autotune"),
+            mixes=False,
+        ),
+        _own("flash-attention", "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR"),
+        _own("cute-dsl", "CUTE_DSL_CACHE_DIR"),
+        _own("tilelang", "TILELANG_CACHE_DIR", "tmp/*", "*/tmp/*"),
+        _built_by_ninja("torch-extensions", "TORCH_EXTENSIONS_DIR"),
+        Kind("driver-jit", "driver-jit", ("CUDA_CACHE_PATH", "driver-jit"), mixes=False),
+        BYTECODE,
+    )
+}

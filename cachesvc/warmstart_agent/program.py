@@ -1,0 +1,87 @@
+"""`warmstart run -- python ...`: a program that may build a vLLM engine of its own."""
+
+import json
+import os
+import re
+import threading
+from pathlib import Path
+
+from warmstart_agent.answers import Answers
+from warmstart_agent.attempt import Attempt, hooked_environment
+from warmstart_agent.errors import CacheError, Reason
+from warmstart_agent.hook import LATER_VARIABLES
+from warmstart_agent.launch import Launch
+from warmstart_agent.publisher import Publisher
+from warmstart_agent.recovery import left_on_trial, quarantine
+from warmstart_agent.report import Report
+from warmstart_agent.store import Store
+from warmstart_agent.workspace import Workspace
+
+_LOOK_SECONDS = 1
+
+
+def is_python(argv: list[str]) -> bool:
+    return bool(re.fullmatch(r"python[0-9.]*t?", Path(argv[0]).name))
+
+
+def run_program(launch: Launch, workspace: Workspace) -> int:
+    """Once only, since it may have side effects. A bad entry is left out of its next run."""
+    suspect = left_on_trial(launch, workspace)
+    workspace.on_trial.unlink(missing_ok=True)
+    why = f"the program's last run ended before vLLM answered, with entry {suspect}"
+    source = CacheError(Reason.RESTORED_START_FAILED, why) if suspect else launch.settings.store
+    run = _Run(launch, workspace, source)
+    run.run(_Run.follow)
+    run.publish_what_has_answered()
+    if run.ready_at and suspect:
+        quarantine(launch, suspect, f"{why}, and the next answered without it")
+    if not run.ready_at:
+        if not run.failed_with_restored_files:
+            workspace.on_trial.unlink(missing_ok=True)
+        unused = CacheError(Reason.UNSUPPORTED_COMMAND, "vLLM answered no request of the program")
+        Report.bypass(unused).write(launch.settings.report)
+    return run.exit_code
+
+
+class _Run(Attempt):
+    def __init__(self, launch: Launch, workspace: Workspace, source: Store | CacheError) -> None:
+        super().__init__(launch, workspace, source)
+        self._publisher: Publisher | None = None
+        self._answers_seen = 0
+        self._publishing = threading.Lock()
+
+    def follow(self) -> None:
+        """A program may run for days, and may be killed at the end of them."""
+        pause = _LOOK_SECONDS
+        while not self.child.ended.wait(pause):
+            pause = min(pause + _LOOK_SECONDS, 60)
+            self.publish_what_has_answered()
+
+    def publish_what_has_answered(self) -> None:
+        with self._publishing:
+            events = self.workspace.events("loading-weights", "graph-begun", "answered")
+            if not events or events[-1]["event"] != "answered":
+                return  # an engine has graphs that have not yet served
+            if self._publisher is None:
+                self.became_ready(next(e["at"] for e in events if e["event"] == "answered"))
+                self._publisher = Publisher(self, Answers)
+                self._publisher.publish_first()
+            elif len(events) > self._answers_seen or self.child.ended.is_set():
+                self._publisher.publish_news()
+            self._answers_seen = len(events)
+
+    def _before_launch(self) -> None:
+        """It has no port of ours to probe."""
+
+    def _environment(self) -> dict[str, str]:
+        """The caches move only once it imports vLLM: any other program keeps its own."""
+        moved = self.workspace.variables()
+        hooked = hooked_environment(self.workspace, os.environ)
+        kept = {name: value for name, value in hooked.items() if name not in moved}
+        return dict(os.environ) | kept | {LATER_VARIABLES: json.dumps(moved)}
+
+    def _wait_until_ready(self) -> float | None:
+        while not self.child.ended.wait(_LOOK_SECONDS):
+            for answer in self.workspace.events("answered"):
+                return float(answer["at"])
+        return None

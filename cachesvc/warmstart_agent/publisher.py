@@ -1,0 +1,83 @@
+"""What `warmstart run` does once vLLM has served: report, publish, and publish again for news."""
+
+import shutil
+from collections.abc import Callable
+from functools import cache
+
+from warmstart_agent.answers import Answers
+from warmstart_agent.attempt import Attempt
+from warmstart_agent.deadline import within
+from warmstart_agent.endpoint import RequestError
+from warmstart_agent.errors import CacheError, Reason
+from warmstart_agent.kinds import BYTECODE
+from warmstart_agent.log import say
+from warmstart_agent.publish import pack
+from warmstart_agent.report import Outcome
+from warmstart_agent.restore import Files, mix_in
+from warmstart_agent.settings import CacheMode
+from warmstart_agent.store import ANSWER_SECONDS
+
+
+class Publisher:
+    def __init__(self, attempt: Attempt, answers: Callable[[], Answers]) -> None:
+        """`answers` shows that the start serves. It is called once, and only to publish."""
+        self._attempt, self._answers = attempt, cache(answers)
+        self._settings, self._workspace = attempt.launch.settings, attempt.workspace
+        self._offered = self._kernels()
+        self._base = None if attempt.restoration.is_borrowed else attempt.restoration.entry
+        self._report = attempt.report()
+
+    def publish_first(self) -> None:
+        self._report.write(self._settings.report)
+        say(str(self._report))
+        if self._attempt.has_news(self._report):
+            self._publish(lambda: None)
+
+    def publish_news(self) -> bool:
+        """Kernels that were compiled for users' requests. Returns whether there were any."""
+        if (
+            self._settings.mode is not CacheMode.READ_WRITE
+            or self._report.outcome is Outcome.BYPASS
+        ):
+            return False
+        if all(files <= self._offered[kind] for kind, files in self._kernels().items()):
+            return False
+        self._publish(self._take_in_others)
+        return True
+
+    def _publish(self, prepare: Callable[[], None]) -> None:
+        settings, report = self._settings, self._report
+        try:
+            if settings.mode is CacheMode.READ_ONLY:
+                raise CacheError(Reason.DISABLED, "the cache mode is ReadOnly")
+            answers = self._answers()
+            prepare()
+            self._offered = self._kernels()
+            draft = pack(self._workspace, self._attempt.launch.key, settings.namespace, answers)
+            draft.publish(settings.store, settings.transfer_timeout)
+            self._base, report.published = draft.manifest, True
+            self._offered = draft.files
+            say(f"published {draft}")
+        except (CacheError, RequestError) as error:
+            self._offered = self._kernels()
+            if not report.published and "not published" not in report.message:
+                report.message += f"; not published: {error}"
+            say(f"not published: {error}")
+        report.write(settings.report)
+        shutil.rmtree(self._workspace.outbox, ignore_errors=True)
+
+    def _take_in_others(self) -> None:
+        """Or replicas would each replace the kernels that the others had added."""
+        store, key = self._settings.store, self._attempt.launch.key.digest
+        try:
+            current = within(ANSWER_SECONDS, "the look-up", lambda: store.lookup(key))
+        except CacheError as error:
+            if error.reason is Reason.NO_ENTRY:
+                return
+            raise  # if it is quarantined, what we restored must not come back under a new id
+        if self._base is None or current.id != self._base.id:
+            mix_in(store, current, self._workspace, self._settings.transfer_timeout)
+
+    def _kernels(self) -> Files:
+        kinds = (kind for kind in self._workspace.kinds.values() if kind is not BYTECODE)
+        return {kind.name: kind.files(self._workspace.root) for kind in kinds}
