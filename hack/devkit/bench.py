@@ -2,53 +2,142 @@
 
 import argparse
 import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from statistics import median
 
-from devkit.models import SMOLLM2, fetch_model
+from devkit.bench_chart import svg_chart, text_chart
+from devkit.local import ROOT, CheckError, missing_programs, run
+from devkit.models import SMOLLM2, Model, fetch_model
 from devkit.script import run_script, spread, step
-from devkit.starts import Start, Starter, check_hit, prewarm_or_fail
+from devkit.starts import Start, Starter, check_hit
 from warmstart_agent.key.hardware import cpu
-from warmstart_agent.workspace import Workspace
+
+STOCK, KEPT, BEST = "stock, empty disk", "stock, kept disk", "stock, kept disk, best setting"
+EAGER, FLOOR = "--enforce-eager", "the floor"
+HIT, REMOTE_HIT, MISS = "a hit from a folder", "a hit from S3", "a miss"
+_ORDER = (STOCK, MISS, KEPT, BEST, EAGER, REMOTE_HIT, HIT, FLOOR)
+
+_BEST_SETTING = {"VLLM_USE_AOT_COMPILE": "0"}
+_FLOOR = """import pathlib, sys
+import vllm.entrypoints.cli.serve, vllm.v1.engine.core, vllm.v1.worker.gpu_worker
+from safetensors.torch import load_file
+for path in pathlib.Path(sys.argv[1]).glob("*.safetensors"):
+    [weights.clone() for weights in load_file(path).values()]
+print(flush=True)
+import os; os._exit(0)
+"""
+
+Results = dict[str, list[Start]]
 
 
-def _check_share(hit: Start) -> float:
-    """The percentage of the start that went into checking graph signatures."""
-    (slot,) = hit.disk.glob(".cache/warmstart/work/*/warmstart-0")
-    checks = sum(float(graph["check_seconds"]) for graph in Workspace(slot).events("graph"))
-    return 100 * checks / hit.seconds
+class _Rows:
+    """The first round's cold starts fill the kept disks and the caches."""
+
+    def __init__(self, model: Model, variables: dict[str, str], scratch: Path) -> None:
+        self._model, self._variables, self._scratch = model, variables, scratch
+        self._starter = Starter(scratch, model, (), variables, throughput=True)
+        self._folder, self._kept, self._misses = scratch / "cache-0", scratch / "kept", 0
+
+    def steps(self, service: str | None) -> dict[str, Callable[[], Start]]:
+        starter = partial(Starter, self._scratch, self._model)
+        best = starter((), self._variables | _BEST_SETTING)
+        step("filling the kept disk of the best setting")
+        best.stock(self._scratch / "best")
+        rows: dict[str, Callable[[], Start]] = {
+            STOCK: lambda: self._starter.stock(None if self._kept.exists() else self._kept),
+            MISS: lambda: self._miss(service),
+            HIT: lambda: self._starter.run(self._folder),
+            REMOTE_HIT: lambda: starter((), self._variables).run(str(service)),
+            KEPT: lambda: starter((), self._variables).stock(self._kept),
+            BEST: lambda: best.stock(self._scratch / "best"),
+            EAGER: starter(["--enforce-eager"], self._variables).stock,
+            FLOOR: self._floor,
+        }
+        return {name: row for name, row in rows.items() if service or name != REMOTE_HIT}
+
+    def _miss(self, service: str | None) -> Start:
+        start = self._starter.run(self._scratch / f"cache-{self._misses}", publish=True)
+        if service and not self._misses:
+            run("warmstart", "cache", "export", self._scratch / "e.tar", f"--cache={self._folder}")
+            run("warmstart", "cache", "import", self._scratch / "e.tar", f"--cache={service}")
+        self._misses += 1
+        return start
+
+    def _floor(self) -> Start:
+        began = time.monotonic()
+        run(sys.executable, "-c", _FLOOR, self._model.folder, env=os.environ | self._variables)
+        return Start(time.monotonic() - began, [], "", {}, "", self._scratch)
 
 
-def _measure(model_name: str, rounds: int, scratch: Path) -> None:
-    starter, cache = Starter(scratch, fetch_model(model_name, scratch)), scratch / "cache"
-    step("prewarming")
-    prewarm_or_fail(starter, cache)
-    pairs = []
-    for number in range(1, rounds + 1):
-        stock, hit = starter.stock(), starter.run(cache)
-        check_hit(hit, stock)
-        step(f"round {number}: stock {stock.seconds:.1f} s, hit {hit.seconds:.1f} s")
-        pairs.append((stock, hit))
+def _service(stack: ExitStack, scratch: Path) -> str | None:
+    if problem := missing_programs("minio", "redis-server"):
+        step(f"leaving out {REMOTE_HIT}: {problem}")
+        return None
+    from devkit.servers import CacheService, Minio, Redis  # a GPU's machine may lack their clients
+
+    minio = stack.enter_context(Minio(scratch / "s3"))
+    redis = stack.enter_context(Redis(scratch / "redis"))
+    return stack.enter_context(CacheService(scratch, minio, redis, "--blob-cache-size=0")).url
+
+
+def measure(model_name: str, piecewise: bool, rounds: int, scratch: Path) -> Results:
+    variables = {"PYTHONPATH": str(ROOT / "tests/cases/piecewise")} if piecewise else {}
+    rows = _Rows(fetch_model(model_name, scratch), variables, scratch)
+    results: Results = {}
+    with ExitStack() as stack:
+        steps = rows.steps(_service(stack, scratch))
+        for number in range(1, rounds + 1):
+            for name, row in steps.items():
+                results.setdefault(name, []).append(start := row())
+                step(f"round {number}: {name}, {start.seconds:.1f} s")
+                if name in (HIT, REMOTE_HIT):
+                    check_hit(start, results[STOCK][-1])
+                if name == MISS and start.report["outcome"] != "miss":
+                    raise CheckError(f"expected a miss, got {start.report['outcome']}")
+    return {name: results[name] for name in _ORDER if name in results}
+
+
+def tables(results: Results) -> str:
+    hits = results[HIT]
+    lines = ["| To the first answer | Seconds | Over a hit |", "|---|---|---|"]
+    for name, starts in results.items():
+        ratios = [start.seconds / hit.seconds for start, hit in zip(starts, hits, strict=True)]
+        lines.append(f"| {name} | {spread([s.seconds for s in starts])} | {spread(ratios, 2)} |")
+    lines += ["", "| Then serving | Tokens a second |", "|---|---|"]
+    for name in (STOCK, MISS, HIT):
+        lines.append(f"| {name} | {spread([s.tokens_a_second for s in results[name]])} |")
+    lines += ["", "| Of a hit | Seconds |", "|---|---|"]
+    for phase in hits[0].report["phases"]:
+        lines.append(f"| {phase} | {spread([hit.report['phases'][phase] for hit in hits])} |")
+    return "\n".join(lines)
+
+
+def _report(options: argparse.Namespace, scratch: Path) -> None:
+    results = measure(options.model, options.piecewise, options.rounds, scratch)
     vectors = "AVX-512" if "avx512f" in cpu()["flags"] else "no AVX-512"
-    print(f"\n{model_name}, {len(os.sched_getaffinity(0))} cores, {vectors}, {rounds} rounds\n")
-    rows = {
-        "stock, empty disk (s)": spread([stock.seconds for stock, _ in pairs]),
-        "hit, empty disk (s)": spread([hit.seconds for _, hit in pairs]),
-        "times as fast": spread([stock.seconds / hit.seconds for stock, hit in pairs], 2),
-        "signature check (% of the hit)": spread([_check_share(hit) for _, hit in pairs], 2),
-    }
-    for phase in pairs[0][1].report["phases"]:
-        rows[f"the hit's {phase} (s)"] = spread([hit.report["phases"][phase] for _, hit in pairs])
-    print("| To the first answer | Median (range) |\n|---|---|")
-    for name, value in rows.items():
-        print(f"| {name} | {value} |")
+    path = ", piecewise" if options.piecewise else ""
+    print(f"\n{options.model}{path}, {len(os.sched_getaffinity(0))} cores, {vectors}")
+    print(f"Medians and ranges of {options.rounds} interleaved rounds\n\n{tables(results)}\n")
+    medians = {name: median(s.seconds for s in starts) for name, starts in results.items()}
+    print(text_chart(medians))
+    if options.chart:
+        options.chart.write_text(svg_chart(medians, highlighted=(HIT, REMOTE_HIT)))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("hack/bench", description="Measure a hit against stock vLLM.")
-    parser.add_argument("--model", default=SMOLLM2, help="default: %(default)s")
+    parser = argparse.ArgumentParser("hack/bench", description="Measure the ways to start vLLM.")
+    parser.add_argument("--model", default=SMOLLM2, help="or tiny (default: %(default)s)")
+    parser.add_argument("--piecewise", action="store_true", help="compile as on a GPU")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
-    options = parser.parse_args()
-    if options.rounds < 1:
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the chart as SVG")
+    given = parser.parse_args()
+    if given.rounds < 1:
         parser.error("--rounds must be at least 1")
-    run_script(partial(_measure, options.model, options.rounds))
+    if given.chart and not given.chart.parent.is_dir():
+        parser.error(f"there is no folder {given.chart.parent}")
+    run_script(partial(_report, given))

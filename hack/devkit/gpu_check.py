@@ -1,4 +1,4 @@
-"""hack/gpu-check: a prewarm and a hit for each case, against an eager start's tokens."""
+"""hack/gpu-check: a prewarm and hits for each case, against eager tokens; then the benchmark."""
 
 import argparse
 import os
@@ -7,13 +7,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from devkit import bench
 from devkit.local import ROOT, CheckError, run
 from devkit.models import SMOLLM2, TINY, fetch_model, twin_of
 from devkit.script import run_script, step
 from devkit.starts import Starter, check_hit, prewarm_or_fail
 
-_MAIN = "main"
-_CASES = [_MAIN, "bias", "scale", "tag"]
+_MAIN, _BENCH = "main", "bench"
+_CASES = [_MAIN, "bias", "scale", "tag", _BENCH]
 
 
 def _check(case: str, scratch: Path) -> str:
@@ -26,9 +27,13 @@ def _check(case: str, scratch: Path) -> str:
     eager = Starter(scratch, model, ["--enforce-eager"], variables).stock()
     starter = Starter(scratch, model, (), variables)
     prewarm_or_fail(starter, scratch / "cache")
-    warm = starter.run(scratch / "cache")
-    check_hit(warm, eager)
-    return f"hit in {warm.seconds:.1f} s, with the eager start's tokens"
+    times = []
+    for mode in ("auto", "off", "full") if case == _MAIN else ("auto",):
+        warm = starter.run(scratch / "cache", f"--preload={mode}")
+        check_hit(warm, eager)
+        early = "" if "did not start early" not in warm.report["message"] else ", unused"
+        times.append(f"{warm.seconds:.1f} s (preload {mode}{early})")
+    return f"the eager start's tokens, from a hit in {', '.join(times)}"
 
 
 def _check_all(cases: list[str], scratch: Path) -> None:
@@ -39,17 +44,21 @@ def _check_all(cases: list[str], scratch: Path) -> None:
     command.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m warmstart_agent "$@"\n')
     command.chmod(0o755)
     os.environ["PATH"] = f"{scratch}:{os.environ['PATH']}"
-    results = {}
+    results, measured = {}, ""
     for case in cases:
         step(case)
         try:
-            results[case] = _check(case, scratch / case)
+            if case == _BENCH:
+                measured = bench.tables(bench.measure(SMOLLM2, False, 1, scratch))
+            else:
+                results[case] = _check(case, scratch / case)
         except CheckError as error:
             print(error)
             results[case] = "failed; see above"
     print(f"\n{gpu.splitlines()[0]}\n\n| Case | Result |\n|---|---|")
     for case, result in results.items():
         print(f"| {case} | {result} |")
+    print(f"\n{measured}")
     if any(result.startswith("failed") for result in results.values()):
         raise CheckError("a check did not pass")
 

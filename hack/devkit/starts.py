@@ -6,17 +6,19 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from devkit.local import CheckError, free_port, running, wait_for
-from devkit.models import Model
+from devkit.models import Model, completion
 from warmstart_agent.endpoint import Endpoint
 from warmstart_agent.serve_command import parse_serve_command
 
 _START_SECONDS = 3600
+_BATCH, _BATCH_TOKENS = 8, 24
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Start:
     report: dict[str, Any]
     log: str
     disk: Path
+    tokens_a_second: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,14 @@ class Starter:
         model: Model,
         arguments: Sequence[str] = (),
         variables: Mapping[str, str] | None = None,
+        throughput: bool = False,
     ) -> None:
+        self._measures_throughput = throughput
         self._scratch, self._model = scratch, model
         self._arguments, self._variables = list(arguments), dict(variables or {})
 
-    def stock(self) -> Start:
-        return self._serve(None, publish=False)
+    def stock(self, kept_disk: Path | None = None) -> Start:
+        return self._serve(None, publish=False, kept_disk=kept_disk)
 
     def run(self, cache: str | Path, *options: str, publish: bool = False) -> Start:
         """With `publish`, wait until the agent has published, or has said why it will not."""
@@ -60,9 +65,11 @@ class Starter:
         with self._launched(["prewarm", "--cache", str(cache), *options]) as (process, _, disk):
             return Prewarm(process.wait(_START_SECONDS), _report(disk), _log(disk))
 
-    def _serve(self, agent: list[str] | None, *, publish: bool) -> Start:
+    def _serve(
+        self, agent: list[str] | None, *, publish: bool, kept_disk: Path | None = None
+    ) -> Start:
         began = time.monotonic()
-        with self._launched(agent) as (process, endpoint, disk):
+        with self._launched(agent, kept_disk) as (process, endpoint, disk):
 
             def is_ready() -> bool:
                 if process.poll() is not None:
@@ -76,20 +83,23 @@ class Starter:
                 wait_for("the report", lambda: _report(disk), 60)
             if publish:
                 wait_for("publishing", lambda: _publishing_ended(_report(disk)), 600)
-        return Start(seconds, choice["token_ids"], choice["text"], _report(disk), _log(disk), disk)
+            speed = _tokens_a_second(endpoint) if self._measures_throughput else 0.0
+        answer = (choice["token_ids"], choice["text"])
+        return Start(seconds, *answer, _report(disk), _log(disk), disk, speed)
 
     @contextmanager
     def _launched(
-        self, agent: list[str] | None
+        self, agent: list[str] | None, kept_disk: Path | None = None
     ) -> Iterator[tuple[subprocess.Popen[bytes], Endpoint, Path]]:
-        disk = Path(tempfile.mkdtemp(prefix="disk-", dir=self._scratch))
+        disk = kept_disk or Path(tempfile.mkdtemp(prefix="disk-", dir=self._scratch))
+        disk.mkdir(exist_ok=True)
         serve = ["vllm", "serve", self._model.name, *self._model.arguments, *self._arguments]
         serve += ["--host", "127.0.0.1", "--port", str(free_port())]
         report = ["--report", str(disk / "report.json")]
         command = ["warmstart", *agent, *report, "--", *serve] if agent else serve
         # Not under `disk`: vLLM makes sockets here, and their paths must be short.
         with (
-            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary,
+            _temporary_folder(kept_disk) as temporary,
             running(command, disk / "log", env=self._environment(disk, temporary)) as process,
         ):
             yield process, Endpoint(parse_serve_command([*serve, *self._api_key()])), disk
@@ -107,8 +117,27 @@ class Starter:
         return kept | empty | self._variables
 
 
+def _temporary_folder(kept_disk: Path | None) -> AbstractContextManager[str]:
+    """Inductor keeps its precompiled header there."""
+    if kept_disk:
+        return nullcontext(str(kept_disk))
+    return tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+
+
+def _tokens_a_second(endpoint: Endpoint) -> float:
+    """The median of a few batches, after one that warms up what a batch needs."""
+    speeds = []
+    for number in range(4):
+        began = time.monotonic()
+        batch = [[5 + number, 6 + row, 7] for row in range(_BATCH)]
+        endpoint.request("/v1/completions", completion(batch, _BATCH_TOKENS))
+        speeds.append(_BATCH * _BATCH_TOKENS / (time.monotonic() - began))
+    return median(speeds[1:])
+
+
 def _publishing_ended(report: dict[str, Any]) -> bool:
-    return report["published"] or report["outcome"] == "hit" or "not published" in report["message"]
+    has_no_news = report["outcome"] == "hit" and "by signature" not in report["message"]
+    return report["published"] or has_no_news or "not published" in report["message"]
 
 
 def _report(disk: Path) -> dict[str, Any]:

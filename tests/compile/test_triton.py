@@ -12,8 +12,8 @@ from warmstart_agent.restore import restore
 from warmstart_agent.store.address import open_store
 
 
-def test_a_restored_kernel_is_not_compiled_again_under_another_path(tmp_path):
-    def was_cached(workspace):
+def test_a_restored_kernel_is_neither_compiled_nor_tuned_again_under_another_path(tmp_path):
+    def work_done(workspace):
         return run(
             sys.executable, CASES / "compile_triton.py", env=os.environ | workspace.variables()
         )
@@ -21,8 +21,8 @@ def test_a_restored_kernel_is_not_compiled_again_under_another_path(tmp_path):
     need_vllm()
     store = open_store(str(tmp_path / "store"), "default")
     old, new = empty_workspace(tmp_path / "old"), empty_workspace(tmp_path / "new")
-    assert was_cached(old) == "False\n"
+    assert work_done(old) == "compiled\ntuned\n"
     pack(old, KEY, "default", Answers()).publish(store, 60)
     shutil.rmtree(old.slot)
     restore(store, KEY.digest, new, 60)
-    assert was_cached(new) == "True\n"
+    assert work_done(new) == "cached\n"

@@ -7,6 +7,7 @@ import subprocess
 import urllib.error
 import uuid
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 
@@ -14,7 +15,7 @@ from devkit.local import wait_for
 from devkit.servers import BUCKET, REDIS_PASSWORD, CacheService, Minio, Redis, Server
 from support.entries import KEY, published, refusal_of
 from support.paths import WARMSTART
-from warmstart_agent.manifest import MAX_MANIFEST_BYTES
+from warmstart_agent.manifest import MAX_MANIFEST_BYTES, Graph
 from warmstart_agent.store.address import locate, open_store
 from warmstart_server.options import parse
 from warmstart_server.s3 import S3Bucket
@@ -54,6 +55,20 @@ def test_redis_answers_look_ups_and_is_refilled_from_the_bucket(service, redis_s
     redis_server.client().flushall()
     assert store.lookup(KEY.digest) == store.lookup(KEY.digest) == manifest
     assert lookups(service) == [from_index + 2, from_store + 1]
+
+
+def test_redis_finds_a_graph_by_its_signature_and_is_refilled(
+    service, minio, redis_server, tmp_path
+):
+    store, entry = publish(service, tmp_path)
+    graphs = [Graph("backbone", "model", 0, DIGEST, "blob")]
+    store.commit(entry := replace(entry, id=uuid.uuid4().hex, graphs=graphs, blobs=[]))
+    redis_server.client().flushall()
+    assert store.find(DIGEST) == entry
+    minio.client.delete_object(
+        Bucket=BUCKET, Key=f"some/prefix/v1/{entry.namespace}/graphs/{DIGEST}"
+    )
+    assert store.find(DIGEST) == entry
 
 
 def test_with_s3_down_the_service_is_alive_but_not_ready(tmp_path):

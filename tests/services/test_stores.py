@@ -20,6 +20,7 @@ from support.entries import (
     refusal_of,
 )
 from warmstart_agent.errors import CacheError
+from warmstart_agent.manifest import Graph
 from warmstart_agent.restore import restore
 from warmstart_agent.store.address import open_store
 from warmstart_agent.upkeep import Policy
@@ -145,6 +146,26 @@ def test_of_twenty_publishers_of_one_key_one_whole_entry_wins(store, draft, tmp_
     winner = restore(store, KEY.digest, workspace, 60).entry
     expected = contents[[one.manifest for one in drafts].index(winner)]
     assert files_in(workspace) == {"inductor/k.so": expected}
+
+
+def test_a_graph_is_found_by_its_signature_in_its_namespace_while_its_entry_is_current(
+    address, store, keeper, namespace, draft
+):
+    def publish_with(signature):
+        one = draft()
+        graphs = [Graph("backbone", "model", 0, signature, "blob")]
+        replace(one, manifest=replace(one.manifest, graphs=graphs)).publish(store, 60)
+        return one.manifest.id
+
+    first, second = "1" * 64, "2" * 64
+    entry_id = publish_with(first)
+    assert store.find(first).id == entry_id
+    assert reason_of(lambda: store.find(second)) == "NoEntry"
+    assert reason_of(lambda: open_store(address, "other").find(first)) == "NoEntry"
+    entry_id = publish_with(second)
+    assert reason_of(lambda: store.find(first)) == "NoEntry"
+    store.quarantine(entry_id, "bad")
+    assert reason_of(lambda: store.find(second)) == "NoEntry"
 
 
 def test_entries_are_listed_and_removed(store, keeper, namespace, draft):

@@ -25,6 +25,11 @@ def token(name):
     return f"s3cr3t-of-the-{name}"
 
 
+def assert_absent(find):
+    if (refusal := refusal_of(find, "0" * 64)).reason != "NoEntry":
+        raise refusal
+
+
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guarded")
@@ -45,10 +50,13 @@ def guarded(tmp_path_factory):
     ("name", "allowed"),
     [
         ("stranger", ""),
-        ("reader", "lookup manifest blob list"),
-        ("writer", "lookup manifest blob list put commit quarantine"),
-        ("local", "lookup manifest blob list put commit quarantine remove"),
-        ("admin", "lookup manifest blob list put commit quarantine remove elsewhere all gc pin"),
+        ("reader", "lookup find manifest blob list"),
+        ("writer", "lookup find manifest blob list put commit quarantine"),
+        ("local", "lookup find manifest blob list put commit quarantine remove"),
+        (
+            "admin",
+            "lookup find manifest blob list put commit quarantine remove elsewhere all gc pin",
+        ),
     ],
 )
 def test_each_role_can_do_just_what_it_should(guarded, tmp_path, name, allowed):
@@ -58,6 +66,7 @@ def test_each_role_can_do_just_what_it_should(guarded, tmp_path, name, allowed):
     content = next(tmp_path.rglob(blob.sha256)).read_bytes()
     steps = {
         "lookup": lambda: store.lookup(KEY.digest),
+        "find": lambda: assert_absent(store.find),
         "manifest": lambda: store.manifest(ours.id),
         "blob": lambda: store.open_blob(ours.id, blob.sha256).__enter__(),
         "list": lambda: keeper.entries("a"),

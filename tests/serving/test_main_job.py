@@ -9,13 +9,14 @@ from devkit.local import free_port
 from devkit.models import variant_of
 from devkit.starts import Starter
 from support.entries import everything_stored
-from support.models import SECRETS, reference_tokens
+from support.models import SECRETS, journal_of, reference_tokens
 
 # All that may differ in a new pod. Starter also changes the home, the work directory and the port.
 OTHER_ARGUMENTS = [
     *("--served_model_name", "other", "--api-key=secret", "--max-logprobs", "7"),
     *("--override-generation-config", '{"temperature": 0.5}', "--dtype=float"),
 ]
+UNLISTED = ["--stream-interval=2"]  # harmless, and not on our list
 OTHER_VARIABLES = {
     "PYTHONHASHSEED": "7",
     "HOSTNAME": "other",
@@ -42,7 +43,7 @@ def two_models(tiny, service, tmp_path_factory):
 
     with ThreadPoolExecutor() as both:
         cold, warm = list(both.map(first_start, models)), list(both.map(new_pod, models))
-    return SimpleNamespace(cold=cold, warm=warm, right=reference_tokens(*models))
+    return SimpleNamespace(models=models, cold=cold, warm=warm, right=reference_tokens(*models))
 
 
 def test_each_first_start_compiles_and_publishes(two_models):
@@ -61,6 +62,21 @@ def test_each_model_hits_its_own_graph(two_models):
         ]
         assert start.report["kinds"]["inductor"]["restored"] > 0
         assert "warmstart: hit, 1 graph, " in start.log
+
+
+def test_a_hit_imports_in_its_three_processes_at_once(two_models):
+    for start in two_models.warm:
+        assert len(journal_of(start).events("spare-used")) == 2, start.report["message"]
+
+
+def test_the_model_at_another_path_finds_its_own_graph_by_its_signature(
+    two_models, service, tmp_path
+):
+    moved = variant_of(two_models.models[1], tmp_path / "moved")
+    start = Starter(tmp_path, moved, UNLISTED).run(service.url, publish=True)
+    assert (start.tokens, start.report["outcome"]) == (two_models.right[1], "hit"), start.report
+    assert start.report["launch_key"] != two_models.warm[1].report["launch_key"]
+    assert start.report["published"]
 
 
 def test_no_secret_reaches_an_entry_a_report_a_log_or_a_metric(two_models, service):

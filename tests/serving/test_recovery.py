@@ -8,7 +8,7 @@ import pytest
 
 from devkit.starts import Starter
 from support.entries import empty_workspace
-from support.models import reference_tokens
+from support.models import journal_of, reference_tokens
 from warmstart_agent.answers import Answers
 from warmstart_agent.key import LaunchKey
 from warmstart_agent.publish import pack
@@ -52,6 +52,7 @@ def test_two_ranks_load_together_or_compile_together(tiny, tmp_path):
     cold = starter.run(cache, publish=True)
     warm = starter.run(cache)
     assert (warm.report["outcome"], sources(warm)) == ("hit", [(0, "Restored"), (1, "Restored")])
+    assert len(journal_of(warm).events("spare-used")) == 3, warm.report["message"]
     republish(cache, cold.report, lose_rank_one)
     uneven = starter.run(cache)
     assert sources(uneven) == [(0, "RanksDisagree"), (1, "NoGraph")]

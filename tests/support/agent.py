@@ -53,9 +53,11 @@ class Agent:
             wait_for(f"{until!r} in the log", lambda: until in self.log, 30, 0.02)
         return self.report
 
-    def tokens(self):
+    def tokens(self, **more):
         endpoint = Endpoint(parse_serve_command(self.command("run")[3:]))
-        return endpoint.request("/v1/completions", {"max_tokens": 2})["choices"][0]["token_ids"]
+        return endpoint.request("/v1/completions", {"max_tokens": 2, **more})["choices"][0][
+            "token_ids"
+        ]
 
     def fill(self, *arguments, **options):
         return self.serve(*arguments, until="warmstart: published", **options)

@@ -4,6 +4,7 @@ import sys
 
 from devkit.local import run
 from support.paths import CASES
+from warmstart_agent.workspace import Workspace
 
 TRACED = {"VLLM_USE_AOT_COMPILE": "0"}
 # vLLM lists its own variables, these among them, in files beside its artifacts.
@@ -18,6 +19,10 @@ def reference_tokens(*models):
     asked = json.dumps(request["prompt"]), str(request["max_tokens"])
     folders = [model.folder for model in models]
     return json.loads(run(sys.executable, CASES / "reference_tokens.py", *asked, *folders))
+
+
+def journal_of(start):
+    return Workspace(next(start.disk.glob(".cache/warmstart/work/*/warmstart-0")))
 
 
 def python_path(*folders):

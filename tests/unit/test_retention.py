@@ -4,6 +4,7 @@ import json
 import os
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from support.entries import empty_workspace, files_in, published, refusal_of
 from warmstart_agent.errors import CacheError
 from warmstart_agent.key import LaunchKey
+from warmstart_agent.manifest import Graph
 from warmstart_agent.restore import restore
 from warmstart_agent.store.bucket import BucketStore
 from warmstart_agent.store.folder import Folder, FolderStore
@@ -129,6 +131,17 @@ def test_a_key_is_given_back_to_whoever_came_as_it_was_taken(cache, rival):
     removed = cache.collect(EVERYTHING)
     assert wanted[-1].id not in removed
     assert cache.store.lookup(old.launch_key) == wanted[-1]
+
+
+def test_a_signature_goes_with_its_entry(cache):
+    for model in "ab":
+        entry = cache.publish(model)
+        graphs = [Graph("backbone", "model", 0, model * 64, "blob")]
+        cache.store.commit(replace(entry, id=model * 32, graphs=graphs, blobs=[]))
+    cache.pass_days(1)
+    cache.store.find("b" * 64)
+    cache.collect(EVERYTHING)
+    assert [path.name for path in cache.root.glob("v1/default/graphs/*")] == ["b" * 64]
 
 
 def test_what_is_not_ours_in_the_folder_is_left_alone(cache):

@@ -6,6 +6,7 @@ STANDIN_WEIGHTS  seconds that loading the weights takes
 STANDIN_MEMORY   megabytes that they take
 STANDIN_ELSEWHERE  listen on this socket, and not where the arguments say
 STANDIN_DECLINE  answer 400 to a request that has this field
+STANDIN_SPAWN    JSON: variables to set before spawning an engine and its workers; see spawning.py
 STANDIN_STARTS   a file to which each start appends its arguments
 """
 
@@ -19,6 +20,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from vllm import spawning
 from vllm.plugins import load_general_plugins
 from vllm.v1.worker.gpu_worker import Worker
 
@@ -35,6 +37,8 @@ def main():
         with open(log, "a") as starts:
             print(json.dumps(sys.argv[1:]), file=starts)
     load_general_plugins()
+    import colorsys  # noqa: F401 - spares start at the first import after the look-up
+
     if code := os.environ.get("STANDIN_EXIT"):
         print("stand-in: cannot serve this model", file=sys.stderr)
         sys.exit(int(code))
@@ -42,6 +46,8 @@ def main():
         with suppress(FileExistsError), open(f"{hub}/downloaded-by", "x") as weights:
             weights.write(socket.gethostname())
     Handler.weights = b"w" * (int(os.environ.get("STANDIN_MEMORY", 0)) << 20)
+    if late := os.environ.get("STANDIN_SPAWN"):
+        Handler.engine = spawning.start_engine(json.loads(late))
     Worker().load_model(float(os.environ.get("STANDIN_WEIGHTS", 0)))
     kernel = _load_or_compile()
     if kernel == "crash":
@@ -76,6 +82,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if name := request.get("new_kernel"):
+            Path(os.environ["TRITON_CACHE_DIR"], name).write_text("late")
         if self.kernel == "fail-requests":
             return self.send_error(500)
         if os.environ.get("STANDIN_DECLINE") in request:

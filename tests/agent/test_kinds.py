@@ -1,0 +1,116 @@
+"""What an entry carries, through the real command."""
+
+import compileall
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from devkit.local import free_port, wait_for
+from support.paths import WARMSTART
+
+# Where each library writes, below the variable that moves it; and what must stay behind.
+CARRIED = {
+    "DG_JIT_CACHE_DIR": "cache/kernel.a/kernel.cubin",
+    "FLASHINFER_WORKSPACE_BASE": ".cache/flashinfer/90a/generated/kernel.cu",
+    "VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR": "hash/autotune_configs.json",
+    "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR": "hash/fwd/kernel.o",
+    "CUTE_DSL_CACHE_DIR": "kernel.mlir",
+    "TILELANG_CACHE_DIR": "hash/kernel_lib.so",
+    "TORCH_EXTENSIONS_DIR": "name/name.so",
+    "CUDA_CACHE_PATH": "a/b/hash",
+    "OUR_OWN_CACHE": "kernel",
+}
+LEFT = [
+    ("DG_JIT_CACHE_DIR", "tmp/half"),
+    ("FLASHINFER_WORKSPACE_BASE", ".cache/flashinfer/flashinfer_jit.log"),
+    ("VLLM_CACHE_ROOT", "gpu_p2p_access_cache_for_0.json"),
+    ("VLLM_CACHE_ROOT", "outlines/cache.db"),
+    ("VLLM_CACHE_ROOT", "startup_plan/plan.json"),
+]
+
+
+def with_startup_code(agent, folder, code):
+    """Runs `code` in the stand-in, once the restore has ended."""
+    (folder / "vllm").mkdir(parents=True, exist_ok=True)
+    standin = agent.variables["PYTHONPATH"]
+    (folder / "vllm/__init__.py").write_text(
+        f"__path__.append({standin + '/vllm'!r})\nimport vllm.plugins, os, pathlib\n"
+        f"vllm.plugins.load_general_plugins()\n{code}"
+    )
+    return {"PYTHONPATH": str(folder)}
+
+
+def test_every_kind_of_cache_travels_and_what_is_one_hosts_does_not(agent, tmp_path):
+    code = f"""for variable, name in {[*CARRIED.items(), *LEFT]}:
+    path = pathlib.Path(os.environ[variable], name)
+    print("found" if path.exists() else "made", name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.exists() or path.write_text("x")
+print(flush=True)"""
+    variables = with_startup_code(agent, tmp_path / "site", code)
+    variables["WARMSTART_EXTRA_CACHES"] = "OUR_OWN_CACHE"
+    agent.fill(**variables)
+    assert agent.serve(**variables, WARMSTART_WORK_DIR=str(tmp_path / "w"))["outcome"] == "hit"
+    found = {line.split()[1] for line in agent.log.splitlines() if line.startswith("found")}
+    assert found == set(CARRIED.values())
+
+
+@pytest.mark.parametrize(("name", "said"), [("/a/path", "not the name"), ("HF_HOME", "weights")])
+def test_an_extra_cache_must_be_a_variable_and_no_home(agent, name, said):
+    done = agent.finish("run", WARMSTART_EXTRA_CACHES=name)
+    assert (done.returncode, said in done.stderr) == (2, True)
+
+
+def test_kernels_compiled_while_serving_are_published_and_replicas_add_up(agent):
+    often = {"WARMSTART_REPUBLISH_AFTER": "0.2"}
+    agent.fill()
+    with agent.serving(**often):
+        first_port, agent.port = agent.port, free_port()
+        with agent.serving(**often, WARMSTART_CACHE_MODE="ReadOnly"):
+            agent.tokens(new_kernel="never")
+            agent.port = free_port()
+            with agent.serving(**often):
+                agent.tokens(new_kernel="one")
+                wait_for("a second entry", lambda: len(agent.manifests) == 2, 30)
+            agent.port = first_port
+            agent.tokens(new_kernel="two")
+            wait_for("a third entry", lambda: len(agent.manifests) == 3, 30)
+    assert agent.serve()["kinds"]["triton"] == {"restored": 3, "new": 0}
+
+
+def test_bytecode_travels_where_an_image_has_none_and_is_checked_by_content(agent, tmp_path):
+    site = tmp_path / "site"
+    variables = with_startup_code(agent, site, "import vllm.envs") | {
+        "PYTHONDONTWRITEBYTECODE": "1"
+    }
+
+    def write_source(text):
+        (site / "vllm/envs.py").write_text(f"print({text!r}, flush=True)")
+        os.utime(site / "vllm/envs.py", (0, 0))  # as in a reproducible image
+
+    write_source("old")
+    agent.fill(**variables)
+    report = agent.serve(**variables)
+    assert (report["outcome"], report["kinds"]["bytecode"]["restored"] > 5) == ("hit", True)
+    write_source("new")
+    agent.serve(**variables)
+    assert agent.log.startswith("new\n")
+
+    compileall.compile_dir(site, quiet=1)
+    assert "bytecode" not in agent.fill(model="other", **variables)["kinds"]
+
+
+def test_a_program_that_never_imports_vllm_keeps_its_own_caches(agent):
+    look = "import os, json; print(json.dumps(dict(os.environ)))"
+    environment = agent.environment({"TRITON_CACHE_DIR": "mine"})
+
+    def seen(code):
+        command = [WARMSTART, "run", "--", sys.executable, "-c", code]
+        return json.loads(subprocess.check_output(command, env=environment))
+
+    assert (seen(look)["TRITON_CACHE_DIR"], "VLLM_CACHE_ROOT" in seen(look)) == ("mine", False)
+    assert agent.report["outcome"] == "bypass"
+    assert seen(f"import vllm; {look}")["TRITON_CACHE_DIR"].endswith("caches/triton")

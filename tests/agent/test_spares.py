@@ -1,0 +1,85 @@
+"""Processes that start early must see what stock ones would."""
+
+import json
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from devkit.local import wait_for
+from warmstart_agent.workspace import Workspace
+
+NAMES = ("engine", "worker0", "worker1")
+
+
+@pytest.fixture
+def start(agent):
+    agent.variables["STANDIN_SEEN"] = str(agent.folder)
+
+    def start(late=None, fill=False, **variables):
+        (agent.fill if fill else agent.serve)(STANDIN_SPAWN=json.dumps(late or {}), **variables)
+        journal = Workspace(next(agent.folder.glob("home/warmstart/work/*/warmstart-0")))
+        early = {event["pid"] for event in journal.events("spare-used")}
+        seen = [json.loads((agent.folder / f"{name}.json").read_text()) for name in NAMES]
+        how = [
+            "stock" if one.pop("pid") not in early else "forked" if one["was_forked"] else "early"
+            for one in seen
+        ]
+        return how, [one | {"was_forked": None} for one in seen]
+
+    return start
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"WARMSTART_PRELOAD": "full"}, ["early", "forked", "forked"]),
+        ({"WARMSTART_PRELOAD": "full", "STANDIN_BIND": "1"}, ["early"] * 3),
+        ({"WARMSTART_PRELOAD": "full", "STANDIN_THREAD": "1"}, ["early"] * 3),
+        ({}, ["early"] * 3),  # as on CUDA, since the stand-in is no CPU build
+        ({"WARMSTART_PRELOAD": "off"}, ["stock"] * 3),
+    ],
+    ids=["forked", "bound-to-cores", "with-threads", "default", "off"],
+)
+def test_early_processes_see_what_stock_ones_do(start, variables, expected):
+    late = {"VLLM_READ_EARLY": "late", "OMP_NUM_THREADS": "7"}
+    how, stock = start(late, fill=True, **variables)
+    assert (how, stock[0]["at_import"]) == (["stock"] * 3, late)
+    assert (stock[2]["open_files"], stock[2]["is_parents_child"]) == (777, True)
+    assert start(late, **variables) == (expected, stock)
+
+
+@pytest.mark.parametrize("name", ["VLLM_READ_EARLY", "OMP_NUM_THREADS"])
+def test_a_variable_that_is_not_as_recorded_gets_a_stock_process(agent, start, name):
+    start({name: "1"}, fill=True)
+    how, seen = start({name: "2"}, WARMSTART_PRELOAD="full")
+    assert (how, [one["at_import"][name] for one in seen]) == (["stock"] * 3, ["2"] * 3)
+    assert (agent.report["outcome"], name in agent.report["message"]) == ("hit", True)
+
+
+def test_a_secret_that_vllm_sets_for_its_children_is_not_recorded(agent, start):
+    start({"SOME_TOKEN": "s3cr3t", "PROXY": "http://a:s3cr3t@h"}, fill=True)
+    assert "VLLM_NEW_AT_EACH_START" in str(agent.manifests)
+    assert "s3cr3t" not in str(agent.manifests)
+
+
+def test_spares_that_are_never_asked_for_end_with_vllm(agent, start):
+    start(fill=True)
+    work = str(agent.folder / "home").encode()
+
+    def left():
+        found = []
+        for pid in filter(str.isdecimal, os.listdir("/proc")):
+            with suppress(OSError):
+                is_spare = b"spares.spare" in Path(f"/proc/{pid}/cmdline").read_bytes()
+                found += [pid] * (is_spare and work in Path(f"/proc/{pid}/environ").read_bytes())
+        return found
+
+    with agent.serving() as process:
+        agent.tokens()
+        wait_for("three spares", lambda: len(left()) == 3, 30)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(30) == 0
+    assert (left(), "Traceback" in agent.log) == ([], False)

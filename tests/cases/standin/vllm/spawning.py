@@ -1,0 +1,54 @@
+"""Processes as vLLM spawns them. Each writes what it has seen to $STANDIN_SEEN/NAME.json."""
+
+import json
+import multiprocessing
+import os
+import resource
+import signal
+import threading
+import time
+from pathlib import Path
+
+AT_IMPORT = {name: os.environ.get(name) for name in ("VLLM_READ_EARLY", "OMP_NUM_THREADS")}
+IMPORTED_BY = os.getpid()
+if os.environ.get("STANDIN_THREAD"):  # as OpenMP's would be
+    threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
+
+
+def start_engine(variables):
+    os.environ.update(variables)
+    os.environ["VLLM_NEW_AT_EACH_START"] = str(os.getpid())
+    resource.setrlimit(resource.RLIMIT_NOFILE, (777, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    return _spawn("engine")
+
+
+def _spawn(name):
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_live, args=(name, theirs, context.Lock()))
+    process.start()
+    theirs.close()
+    assert ours.recv() == process.pid
+    return process, ours
+
+
+def _live(name, pipe, lock):
+    workers = []
+    for rank in range(2) if name == "engine" else ():
+        if os.environ.get("STANDIN_BIND"):
+            os.environ["OMP_NUM_THREADS"] = str(rank + 1)
+        workers.append(_spawn(f"worker{rank}"))
+    seen = {
+        "at_import": AT_IMPORT,
+        "was_forked": os.getpid() != IMPORTED_BY,
+        "is_parents_child": os.getppid() == multiprocessing.parent_process().pid,
+        "has_fresh_variable": os.environ["VLLM_NEW_AT_EACH_START"].isdecimal(),
+        "open_files": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+        "interrupt": signal.getsignal(signal.SIGINT).__name__,
+        "pid": os.getpid(),
+    }
+    with lock:
+        Path(os.environ["STANDIN_SEEN"], f"{name}.json").write_text(json.dumps(seen))
+    pipe.send(os.getpid())
+    pipe.poll(None)  # until the parent has gone
+    os._exit(0)

@@ -1,0 +1,62 @@
+import os
+import shutil
+import sys
+
+import pytest
+
+from devkit.local import run
+from support.entries import KEY, empty_workspace
+from support.needs import need_vllm
+from support.paths import CASES
+from warmstart_agent.answers import Answers
+from warmstart_agent.publish import pack
+from warmstart_agent.restore import restore
+from warmstart_agent.store.address import open_store
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    need_vllm()
+    folder = tmp_path_factory.mktemp("extension") / "a b"
+    folder.mkdir()
+    (folder / "answer.cpp").write_text('#include "value.h"\nextern "C" int answer() { return V; }')
+    write_header(folder, 1)
+    workspace = empty_workspace(folder / "work")
+    assert answer(folder, workspace) == 1
+    pack(workspace, KEY, "default", Answers()).publish(open_store(f"{folder}/s", "default"), 60)
+    return folder
+
+
+def write_header(folder, value):
+    (folder / "value.h").write_text(f"#define V {value}")
+    os.utime(folder / "value.h", (1, 1))  # as in a reproducible image
+
+
+def answer(folder, workspace):
+    script = [sys.executable, CASES / "build_extension.py", folder / "answer.cpp"]
+    return int(run(*script, env=os.environ | workspace.variables()))
+
+
+def restored(folder, name="work"):
+    shutil.rmtree(folder / "work", ignore_errors=True)
+    workspace = empty_workspace(folder / name)
+    assert restore(open_store(f"{folder}/s", "default"), KEY.digest, workspace, 60).entry
+    return workspace
+
+
+def test_after_a_restore_ninja_has_nothing_to_do(built):
+    workspace = restored(built)
+    (plan,) = workspace.root.rglob("build.ninja")
+    assert "no work to do" in run("ninja", "-n", "-C", plan.parent)
+    made = plan.with_name("answer.so").stat().st_mtime_ns
+    assert (answer(built, workspace), plan.with_name("answer.so").stat().st_mtime_ns) == (1, made)
+
+
+def test_under_another_path_the_build_is_left_out(built):
+    assert list(restored(built, "elsewhere").root.rglob("*.so")) == []
+
+
+def test_a_changed_header_with_the_same_old_time_is_built_again(built):
+    write_header(built, 2)
+    assert answer(built, restored(built)) == 2
+    write_header(built, 1)
