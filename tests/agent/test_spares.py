@@ -38,10 +38,10 @@ def start(agent):
         ({"WARMSTART_PRELOAD": "full"}, ["early", "forked", "forked"]),
         ({"WARMSTART_PRELOAD": "full", "STANDIN_BIND": "1"}, ["early"] * 3),
         ({"WARMSTART_PRELOAD": "full", "STANDIN_THREAD": "1"}, ["early"] * 3),
-        ({}, ["early"] * 3),  # as on CUDA, since the stand-in is no CPU build
+        ({"WARMSTART_PRELOAD": "safe"}, ["early"] * 3),
         ({"WARMSTART_PRELOAD": "off"}, ["stock"] * 3),
     ],
-    ids=["forked", "bound-to-cores", "with-threads", "default", "off"],
+    ids=["forked", "bound-to-cores", "with-threads", "safe", "off"],
 )
 def test_early_processes_see_what_stock_ones_do(start, variables, expected):
     late = {"VLLM_READ_EARLY": "late", "OMP_NUM_THREADS": "7"}
@@ -49,6 +49,13 @@ def test_early_processes_see_what_stock_ones_do(start, variables, expected):
     assert (how, stock[0]["at_import"]) == (["stock"] * 3, late)
     assert (stock[2]["open_files"], stock[2]["is_parents_child"]) == (777, True)
     assert start(late, **variables) == (expected, stock)
+
+
+def test_nothing_is_forked_by_default_unless_vllm_is_a_cpu_build(agent, start, tmp_path):
+    (tmp_path / "cuda/vllm-0.32.0.dist-info").mkdir(parents=True)
+    path = {"PYTHONPATH": f"{agent.variables['PYTHONPATH']}:{tmp_path / 'cuda'}"}
+    start(fill=True, **path)
+    assert start(**path)[0] == ["early"] * 3
 
 
 @pytest.mark.parametrize("name", ["VLLM_READ_EARLY", "OMP_NUM_THREADS"])

@@ -45,7 +45,8 @@ class Agent:
         command = [*self.wrapper, *self.command("run", arguments, model)]
         with running(command, self.folder / "log", env=self.environment(variables)) as process:
             self.pid = process.pid
-            wait_for("the report", self.report_file.exists, 30, 0.02)
+            wait_for("the report", lambda: self.report_file.exists() or process.poll(), 30, 0.02)
+            assert self.report_file.exists(), self.log
             yield process
 
     def serve(self, *arguments, until="ready in", **options):

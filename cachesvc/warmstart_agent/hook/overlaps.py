@@ -21,7 +21,7 @@ def load_tokenizer_meanwhile(executor: Any) -> None:
     with suppress(AttributeError):
         process = executor.WorkerProc
         stock_make, stock_wait = process.make_worker_process, process.wait_for_ready
-        configs = []
+        configs: list[Any] = []
 
         @functools.wraps(stock_make)
         def make(*args: Any, **kwargs: Any) -> Any:

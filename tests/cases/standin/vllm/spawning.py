@@ -1,5 +1,6 @@
 """Processes as vLLM spawns them. Each writes what it has seen to $STANDIN_SEEN/NAME.json."""
 
+import atexit
 import json
 import multiprocessing
 import os
@@ -25,11 +26,13 @@ def start_engine(variables):
 def _spawn(name):
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_live, args=(name, theirs, context.Lock()))
+    lock = context.Lock()
+    process = context.Process(target=_live, args=(name, theirs, lock))
     process.start()
     theirs.close()
     assert ours.recv() == process.pid
-    return process, ours
+    atexit.register(ours.close)
+    return process, lock
 
 
 def _live(name, pipe, lock):
