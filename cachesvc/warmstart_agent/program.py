@@ -8,9 +8,10 @@ from pathlib import Path
 
 from warmstart_agent.answers import Answers
 from warmstart_agent.attempt import Attempt, hooked_environment
-from warmstart_agent.errors import CacheError, Reason
+from warmstart_agent.errors import CacheError, Reason, cause
 from warmstart_agent.hook import LATER_VARIABLES
 from warmstart_agent.launch import Launch
+from warmstart_agent.log import say
 from warmstart_agent.publisher import Publisher
 from warmstart_agent.recovery import left_on_trial, quarantine
 from warmstart_agent.report import Report
@@ -32,7 +33,11 @@ def run_program(launch: Launch, workspace: Workspace) -> int:
     source = CacheError(Reason.RESTORED_START_FAILED, why) if suspect else launch.settings.store
     run = _Run(launch, workspace, source)
     run.run(_Run.follow)
-    run.publish_what_has_answered()
+    if not run.child.interrupted:
+        try:
+            run.publish_what_has_answered()
+        except Exception as error:  # the exit code is the program's
+            say(f"gave up on the cache for this run: {type(error).__name__}: {cause(error)}")
     if run.ready_at and suspect:
         quarantine(launch, suspect, f"{why}, and the next answered without it")
     if not run.ready_at:

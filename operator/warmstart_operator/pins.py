@@ -11,7 +11,7 @@ from collections import defaultdict
 
 from warmstart_agent.store.link import Link
 from warmstart_operator import names
-from warmstart_operator.cluster import Cluster
+from warmstart_operator.cluster import ApiError, Cluster
 from warmstart_operator.memo import Memo
 
 _PAUSE_SECONDS = 2  # changes come in bursts
@@ -35,12 +35,13 @@ class Pinner:
         self._woken.set()
 
     def _keep_up(self) -> None:
-        sent, sent_at = None, 0.0
+        sent: dict[str, list[str]] | None = None
+        sent_at = 0.0
         while True:
             self._woken.clear()
             began = time.monotonic()
             try:
-                pins = self._pins()
+                pins = self._pins(sent or {})
                 listing_seconds = time.monotonic() - began
                 if pins != sent or began - sent_at >= _REPEAT_SECONDS:
                     self._link.call("PUT", "pins", pins, _ANSWER_SECONDS)
@@ -52,12 +53,18 @@ class Pinner:
             time.sleep(max(_PAUSE_SECONDS, _PAUSE_FACTOR * listing_seconds))
             self._woken.wait(_REPEAT_SECONDS)
 
-    def _pins(self) -> dict[str, list[str]]:
+    def _pins(self, before: dict[str, list[str]]) -> dict[str, list[str]]:
         """From a whole listing, never from the watch: a pin left out lets its entries go."""
         pins: dict[str, list[str]] = defaultdict(list)
         for namespace in self._namespaces or [""]:
-            for body in self._cluster.find(names.KIND, namespace):
-                metadata = body["metadata"]
-                holders = (one.holder(metadata["uid"]) for one in Memo.of(body).revisions)
-                pins[metadata["namespace"]] += sorted(holders)
+            try:
+                for body in self._cluster.find(names.KIND, namespace):
+                    metadata = body["metadata"]
+                    holders = (one.holder(metadata["uid"]) for one in Memo.of(body).revisions)
+                    pins[metadata["namespace"]] += sorted(holders)
+            except ApiError as error:
+                if not namespace or error.status != 403:
+                    raise
+                # A namespace that was deleted took our Role with it, and must not stop the others.
+                pins[namespace] = before.get(namespace, [])
         return pins

@@ -94,9 +94,11 @@ def _pod_trouble(pod: Object) -> Condition | None:
         remedy = f"Add a GPU, {_STOP_OLD_PODS}"
         return Condition(True, "WaitingForGPU", f"pod {name}: {why} {remedy}", is_trouble=True)
     if why := pods.cannot_start(pod):
-        return Condition(False, "CannotStart", f"pod {name}: {why}", is_trouble=True)
+        message = f"pod {name}: {why}. Mend that, and it goes on by itself."
+        return Condition(False, "CannotStart", message, is_trouble=True)
     if crash := pods.last_crash(pod):
-        message = f"pod {name} keeps failing. Its log ends:\n{pods.last_lines(crash)}"
+        remedy = "Mend the spec, or go back to the last one."
+        message = f"pod {name} keeps failing. {remedy} Its log ends:\n{pods.last_lines(crash)}"
         return Condition(False, "PodsFailing", message, is_trouble=True)
     return None
 

@@ -5,7 +5,6 @@ import inspect
 import os
 import sys
 import time
-import weakref
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -85,13 +84,13 @@ def announce_answer(outputs: Any) -> None:
     @functools.wraps(stock)
     def init(self: Any, *args: Any, **kwargs: Any) -> None:
         stock(self, *args, **kwargs)
-        itself: Any = weakref.proxy(self)
+        process = self.process_outputs
 
         def first(engine_core_outputs: Any, *args: Any, **kwargs: Any) -> Any:
             if engine_core_outputs:
-                vars(itself).pop("process_outputs", None)
+                vars(self).pop("process_outputs", None)
                 workspace.record("answered", at=time.monotonic())
-            return itself.__class__.process_outputs(itself, engine_core_outputs, *args, **kwargs)
+            return process(engine_core_outputs, *args, **kwargs)
 
         self.process_outputs = first
 
@@ -104,10 +103,12 @@ def defer_precompiled_header(codecache: Any) -> None:
     if stock is None:  # this only saves time
         return
 
-    kernels = workspace.root / INDUCTOR.directory
+    @functools.cache
+    def had_kernels_at_first() -> bool:
+        return any((workspace.root / INDUCTOR.directory).glob("*/*.main.so"))
 
     def kernels_were_restored() -> bool:
-        return workspace.on_trial.exists() and any(kernels.glob("*/*.main.so"))
+        return had_kernels_at_first() or workspace.on_trial.exists()  # as by a graph's signature
 
     @functools.wraps(stock)
     def precompile_header(*args: Any, **kwargs: Any) -> Any:

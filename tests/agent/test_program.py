@@ -1,0 +1,38 @@
+"""A Python program around the stand-in. tests/serving has real engines."""
+
+import subprocess
+import sys
+
+from support.paths import WARMSTART
+
+PROGRAM = """import os, sys
+from vllm import plugins, server
+from vllm.v1.engine.output_processor import OutputProcessor
+print("run", flush=True)
+plugins.load_general_plugins()
+server.Worker().load_model(0)
+if server._load_or_compile() == "crash" or os.environ.get("FAIL"):
+    sys.exit(3)
+OutputProcessor().process_outputs(["token"])
+"""
+
+
+def run(agent, code=PROGRAM, **variables):
+    (agent.folder / "job.py").write_text(code)
+    command = [WARMSTART, "run", "--", sys.executable, agent.folder / "job.py", "--key=s3cr3t"]
+    done = subprocess.run(command, env=agent.environment(variables), capture_output=True)
+    assert done.stdout == b"run\n", done.stderr
+    return done.returncode, agent.report["reason"]
+
+
+def test_a_program_publishes_only_once_it_has_answered_and_then_hits(agent):
+    assert (run(agent, FAIL="1"), agent.manifests) == ((3, "UnsupportedCommand"), [])
+    assert [run(agent), run(agent)] == [(0, "NoEntry"), (0, "Restored")]
+    assert run(agent, PROGRAM + "# another") == (0, "NoEntry")
+    assert "s3cr3t" not in str(agent.manifests)
+
+
+def test_a_bad_entry_fails_one_run_and_no_more(agent):
+    run(agent, STANDIN_KERNEL="crash")
+    assert run(agent)[0] == 3
+    assert [run(agent), run(agent)] == [(0, "RestoredStartFailed"), (0, "Restored")]

@@ -1,0 +1,3 @@
+class OutputProcessor:
+    def process_outputs(self, engine_core_outputs):
+        return engine_core_outputs
