@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
 import threading
-from pathlib import Path
 
 from warmstart_agent.answers import Answers
 from warmstart_agent.attempt import Attempt, hooked_environment
@@ -19,10 +17,6 @@ from warmstart_agent.store import Store
 from warmstart_agent.workspace import Workspace
 
 _LOOK_SECONDS = 1
-
-
-def is_python(argv: list[str]) -> bool:
-    return bool(re.fullmatch(r"python[0-9.]*t?", Path(argv[0]).name))
 
 
 def run_program(launch: Launch, workspace: Workspace) -> int:

@@ -8,10 +8,11 @@ from warmstart_agent.attempt import POLL_SECONDS, Attempt
 from warmstart_agent.endpoint import Endpoint
 from warmstart_agent.errors import CacheError, Reason
 from warmstart_agent.exercise import exercise
+from warmstart_agent.key.software import is_python
 from warmstart_agent.launch import check_invocation, draining, prepare_launch
 from warmstart_agent.log import say
 from warmstart_agent.process import Child, hold_signals
-from warmstart_agent.program import is_python, run_program
+from warmstart_agent.program import run_program
 from warmstart_agent.publisher import Publisher
 from warmstart_agent.recovery import start_with_recovery
 from warmstart_agent.report import Report
@@ -24,7 +25,7 @@ def main(arguments: list[str]) -> int:
     settings = parse_settings("run", arguments)
     check_invocation(settings)
     hold_signals()
-    command, is_program = None, is_python(settings.argv)
+    command, is_program = None, is_python(settings.argv[0])
     try:
         if not is_program:
             command = draining(parse_serve_command(settings.argv), settings.drain_timeout)

@@ -53,7 +53,13 @@ class Installation:
         return packages
 
 
+def is_python(program: str | Path) -> bool:
+    return bool(re.fullmatch(r"python[0-9.]*t?", Path(program).name))
+
+
 def _interpreter(script: Path) -> str:
+    if is_python(script):
+        return str(script)
     try:
         with script.open("rb") as file:
             words = os.fsdecode(file.readline(4096)).removeprefix("#!").split()

@@ -33,7 +33,8 @@ class _Watched(os._Environ[str]):
 
 def main() -> None:
     # Until it has a task, Ctrl-C ends it without a word.
-    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if (on_interrupt := signal.getsignal(signal.SIGINT)) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     spare = _Spare(int(sys.argv[1]))
     try:
         task, files = spare.wait()

@@ -47,7 +47,7 @@ def _live(name, pipe, lock):
         "is_parents_child": os.getppid() == multiprocessing.parent_process().pid,
         "has_fresh_variable": os.environ["VLLM_NEW_AT_EACH_START"].isdecimal(),
         "open_files": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
-        "interrupt": signal.getsignal(signal.SIGINT).__name__,
+        "interrupt": repr(signal.getsignal(signal.SIGINT)),
         "pid": os.getpid(),
     }
     with lock:
