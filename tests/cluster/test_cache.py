@@ -99,6 +99,7 @@ def test_retention_keeps_what_a_resource_needs_even_at_zero(team, cache, exporte
     until("the pins to go", lambda: not after_retention())
 
 
+@pytest.mark.full
 def test_keys_survive_syncs_and_rotate_and_a_new_ca_reaches_the_pods(team, cache, exported):
     def secret():
         return team.cluster.get("warmstart", "secret", "warmstart-cache").get("data")

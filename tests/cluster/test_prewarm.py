@@ -93,6 +93,7 @@ def test_a_job_that_fails_holds_the_rollout(team, spec, reason):
     assert team.names("deployments", "serve") == set()
 
 
+@pytest.mark.full
 def test_a_job_that_cannot_start_as_written_holds_the_rollout_until_that_is_mended(team):
     team.apply(image="localhost/never:pulled")
     team.wait("Prewarmed", "CannotStart", "localhost/never:pulled")

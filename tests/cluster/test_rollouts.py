@@ -66,6 +66,7 @@ def test_what_cannot_affect_compilation_starts_no_job(team):
     assert (team.report()["outcome"], team.jobs_made()) == ("hit", 1)
 
 
+@pytest.mark.full
 def test_scale_goes_to_zero_and_back_and_serves_an_autoscaler(team):
     team.serve()
     team.kubectl("scale", "vd/m", "--replicas=0")
@@ -102,6 +103,7 @@ def test_with_no_prewarm_each_cache_mode_does_as_it_says(team):
     team.wait("Prewarmed", "Skipped")
 
 
+@pytest.mark.full
 def test_on_a_full_cluster_pods_are_replaced_in_place(team):
     full = {"gpus": 1, "replicas": 2, "pod": {"nodeSelector": ON_H100}, "container": DEFAULT_STOP}
     old = team.serve(**full, prewarm={"policy": "Never"})
