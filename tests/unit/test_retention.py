@@ -144,6 +144,13 @@ def test_a_signature_goes_with_its_entry(cache):
     assert [path.name for path in cache.root.glob("v1/default/graphs/*")] == ["b" * 64]
 
 
+def test_a_use_that_is_noted_after_a_removal_does_not_bring_the_entry_back(cache):
+    entry = cache.publish("a")
+    cache.keeper.remove("default", entry.id)
+    cache.store.note_use(entry.id)
+    assert cache.keeper.entries(None) == []
+
+
 def test_what_is_not_ours_in_the_folder_is_left_alone(cache):
     for name in ("notes.txt", "v2/default/entries/x", "v1/default/later/x"):
         write_small(cache, name, b"mine")

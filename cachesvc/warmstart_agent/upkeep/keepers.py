@@ -37,7 +37,7 @@ class BucketKeeper:
         return BucketStore(self._bucket, namespace, self._signer)
 
     def entries(self, namespace: str | None) -> list[Summary]:
-        found = survey(self._bucket, namespace).entries.values()
+        found = (e for e in survey(self._bucket, namespace).entries.values() if not e.is_empty)
         with ThreadPoolExecutor(READERS) as pool:
             return list(pool.map(self._summary, sorted(found, key=lambda e: -e.last_used)))
 
@@ -46,7 +46,7 @@ class BucketKeeper:
             launch_key: str | None = self.store(namespace).manifest(entry_id).launch_key
         except CacheError:  # then only the pointers can tell
             entry = survey(self._bucket, namespace).entries.get((namespace, entry_id))
-            if entry is None:
+            if entry is None or entry.is_empty:
                 raise CacheError(Reason.NO_ENTRY, f"there is no entry {entry_id}") from None
             launch_key = entry.launch_key
         if launch_key:

@@ -21,12 +21,14 @@ class Found:
     last_used: float = 0.0
     published: float | None = None  # when its manifest was written
     has_quarantine_note: bool = False
+    is_empty: bool = True  # a use may be noted just after the entry was removed
     launch_key: str | None = None  # the key that names it, if one does
     pinned: bool = False
 
     def add(self, part: str, listed: Listed) -> None:
         self.size += listed.size
         self.has_quarantine_note |= part == layout.QUARANTINE
+        self.is_empty &= part == layout.USED
         if part == layout.MANIFEST:
             self.published = listed.modified
         if part != layout.SIGNATURE:  # a rotation of keys writes that again
