@@ -96,7 +96,7 @@ def test_what_was_just_written_read_or_superseded_stays(cache):
     cache.store.lookup(read.launch_key)
     cache.publish("a")
     write_small(cache, f"v1/default/entries/{'2' * 32}/blobs/b", b"begun")
-    assert cache.collect(EVERYTHING) == {}
+    assert cache.collect(EVERYTHING, dry_run=True) == cache.collect(EVERYTHING) == {}
     cache.pass_days(1)
     assert cache.collect(Policy()) == {read.id: "superseded", "2" * 32: "abandoned"}
 

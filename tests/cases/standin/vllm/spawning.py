@@ -10,7 +10,11 @@ import threading
 import time
 from pathlib import Path
 
-AT_IMPORT = {name: os.environ.get(name) for name in ("VLLM_READ_EARLY", "OMP_NUM_THREADS")}
+# The second as native code reads it, which Python cannot observe.
+AT_IMPORT = {
+    "VLLM_READ_EARLY": os.environ.get("VLLM_READ_EARLY"),
+    "OMP_NUM_THREADS": os.environb.get(b"OMP_NUM_THREADS", b"").decode(),
+}
 IMPORTED_BY = os.getpid()
 if os.environ.get("STANDIN_THREAD"):  # as OpenMP's would be
     threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
