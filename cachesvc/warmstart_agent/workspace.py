@@ -86,10 +86,9 @@ def default_work_dir(user_cache: Path) -> Path:
 
 def _is_local(path: Path) -> bool:
     with suppress(OSError, ValueError):
+        real = path.resolve()
         mounts = (line.split() for line in Path("/proc/mounts").read_text().splitlines())
-        above = {
-            point: kind for _, point, kind, *_ in mounts if path.resolve().is_relative_to(point)
-        }
+        above = {point: kind for _, point, kind, *_ in mounts if real.is_relative_to(point)}
         return above[max(above, key=len)] in _LOCAL_FILE_SYSTEMS
     return False
 

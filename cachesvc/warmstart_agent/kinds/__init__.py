@@ -1,6 +1,5 @@
 """The kinds of cache that an entry carries, one row each."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -26,14 +25,13 @@ class Kind:
     rebuilt_in_place: tuple[str, ...] = ()  # suffixes of files that keep their names when rebuilt
 
     def files(self, workspace: Path) -> set[str]:
-        root, found = workspace / self.directory, set()
-        for folder, _, names in os.walk(root):
-            inside = folder[len(str(root)) + 1 :]
-            for name in (os.path.join(inside, name) for name in names):
-                if not any(fnmatchcase(name, left) for left in self.leave_out + _ALWAYS_LEFT_OUT):
-                    path = root / name
-                    found |= {name} if path.is_file() and not path.is_symlink() else set()
-        return found
+        root = workspace / self.directory
+        paths = (path for path in root.rglob("*") if path.is_file() and not path.is_symlink())
+        return {
+            name
+            for name in (path.relative_to(root).as_posix() for path in paths)
+            if not any(fnmatchcase(name, left) for left in self.leave_out + _ALWAYS_LEFT_OUT)
+        }
 
 
 def _own(name: str, variable: str, *leave_out: str) -> Kind:
