@@ -89,6 +89,8 @@ def team(cluster, request):
     team, failures = Team(cluster), request.session.testsfailed
     yield team
     if request.session.testsfailed > failures:
-        print(team.kubectl("get", "vd", "-oyaml"), team.kubectl("get", "pods,events"))
+        print(cluster.kubectl("get", "pods", "-A"))
+        print(cluster.kubectl("get", "events", "-nwarmstart", "--field-selector=type=Warning"))
         print(cluster.kubectl("logs", "-nwarmstart", "-lapp.kubernetes.io/name", "--tail=40"))
+        print(team.resource.get("status", {}) | {"memo": ""}, team.kubectl("get", "events"))
     team.kubectl("delete", "vd,deployments,jobs,pods", "--all", "--wait=false")

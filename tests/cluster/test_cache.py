@@ -8,6 +8,7 @@ import time
 import pytest
 
 from devkit.kube import CHART
+from devkit.local import wait_for
 from devkit.servers import Certificates
 from support.entries import published
 from support.paths import WARMSTART
@@ -33,7 +34,13 @@ def cache(cluster, tmp_path):
         (tmp_path / "ca").write_text(ca_in(cluster, "warmstart"))
         files = [f"--token-file={tmp_path / 'token'}", f"--ca-file={tmp_path / 'ca'}"]
         command = [WARMSTART, "cache", *map(str, arguments), f"--cache={url}", *files, "--json"]
-        done = subprocess.run([*cluster.enter, *command], capture_output=True, text=True)
+
+        def answered():  # a Service's pod may be out of reach for a while
+            done = subprocess.run([*cluster.enter, *command], capture_output=True, text=True)
+            print(done.stderr, end="")
+            return "(CacheUnavailable)" not in done.stderr and done
+
+        done = wait_for("the service to answer", answered, 300, 2)
         return json.loads(done.stdout) if done.stdout else done.stderr
 
     return run

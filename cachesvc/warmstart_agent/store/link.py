@@ -18,6 +18,7 @@ from warmstart_agent.store import CHUNK, Readable
 
 # For one socket operation. Callers put a deadline on each whole step.
 _SILENCE_SECONDS = 30
+_CONNECT_SECONDS = 10  # even where the answer may take an hour
 _GO_AHEAD = b"HTTP/1.1 100"
 
 
@@ -44,11 +45,14 @@ class Link:
 
     def call(self, method: str, path: str, document: object, seconds: float) -> Any:
         data = b"" if document is None else json.dumps(document).encode()
-        with (
-            closing(self._connection(seconds)) as connection,
-            self._ask(connection, method, path, data, len(data)) as response,
-        ):
-            answer = _Body(response, self._unavailable).read()
+        with closing(self._connection(min(seconds, _CONNECT_SECONDS))) as connection:
+            try:
+                connection.connect()
+            except OSError as error:
+                raise self._unavailable(cause(error)) from error
+            connection.sock.settimeout(seconds)
+            with self._ask(connection, method, path, data, len(data)) as response:
+                answer = _Body(response, self._unavailable).read()
         try:
             return json.loads(answer or b"{}")
         except ValueError:
