@@ -27,6 +27,8 @@ spec:
         - {name: Prewarm, type: string, jsonPath: '.status.conditions[?(@.type=="Prewarmed")].reason'}
         - {name: Status, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Cache, type: string, jsonPath: .status.lastStart.outcome, priority: 1}
+        - {name: Start, type: number, jsonPath: .status.lastStart.seconds, priority: 1}
         - {name: Endpoint, type: string, jsonPath: .status.endpoint, priority: 1}
       schema:
         openAPIV3Schema:
@@ -282,6 +284,46 @@ spec:
                   properties:
                     vllm: {type: string, description: The image that runs vLLM.}
                     agent: {type: string, description: The image that brings the agent.}
+                lastStart:
+                  type: object
+                  description: The latest start of a serving pod.
+                  properties:
+                    pod: {type: string, description: The pod's name.}
+                    image: {type: string, description: The image that ran vLLM.}
+                    time: {type: string, format: date-time, description: When it was ready.}
+                    outcome: {type: string, description: 'hit, partial, miss or bypass.'}
+                    reason: {type: string, description: A fixed word for the cause.}
+                    message: {type: string, description: 'The cause, as in the pod''s log.'}
+                    seconds: {type: number, description: From the pod's creation until vLLM was ready.}
+                    savedSeconds: {type: number, description: Against the entry's own cold start.}
+                    phases:
+                      type: object
+                      description: The seconds of each phase. They add up to the whole.
+                      additionalProperties: {type: number}
+                    changes:
+                      type: array
+                      description: The inputs of the launch key that its rollout changed.
+                      items: {type: string}
+                previousStart:
+                  type: object
+                  description: The last start before the rollout that brought lastStart.
+                  properties:
+                    pod: {type: string, description: The pod's name.}
+                    image: {type: string, description: The image that ran vLLM.}
+                    time: {type: string, format: date-time, description: When it was ready.}
+                    outcome: {type: string, description: 'hit, partial, miss or bypass.'}
+                    reason: {type: string, description: A fixed word for the cause.}
+                    message: {type: string, description: 'The cause, as in the pod''s log.'}
+                    seconds: {type: number, description: From the pod's creation until vLLM was ready.}
+                    savedSeconds: {type: number, description: Against the entry's own cold start.}
+                    phases:
+                      type: object
+                      description: The seconds of each phase. They add up to the whole.
+                      additionalProperties: {type: number}
+                    changes:
+                      type: array
+                      description: The inputs of the launch key that its rollout changed.
+                      items: {type: string}
                 memo:
                   type: string
                   description: The operator's own notes. Their form is private.

@@ -5,21 +5,27 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
+from warmstart_agent.assessment import assess
+from warmstart_agent.deadline import in_background
+from warmstart_agent.diagnosis.nearest import Explanation, explain_absence
 from warmstart_agent.endpoint import Endpoint
 from warmstart_agent.errors import CacheError, Reason, cause
 from warmstart_agent.files import write_json
 from warmstart_agent.kinds import BYTECODE, bytecode
 from warmstart_agent.launch import Launch
 from warmstart_agent.lending import Lender
-from warmstart_agent.log import say
+from warmstart_agent.log import Heartbeat, say
 from warmstart_agent.manifest import Manifest
-from warmstart_agent.phases import phases
+from warmstart_agent.phases import Phases, activity, phases, seconds_saved
 from warmstart_agent.process import Child
-from warmstart_agent.report import Outcome, Report, assess
+from warmstart_agent.report import Outcome, Report
 from warmstart_agent.restore import Restoration, restore
 from warmstart_agent.store import Store
 from warmstart_agent.watchdog import Watchdog
@@ -28,6 +34,7 @@ from warmstart_agent.workspace import WORKSPACE_VARIABLE, Workspace
 POLL_SECONDS = 0.1
 _BOOT = Path(__file__).parent / "hook" / "boot"
 _PROBE_SECONDS = 2  # from listening to answering
+_EXPLANATION_SECONDS = 2  # the search has had the whole compile already
 _HANDOVER_SECONDS = 5  # for a publish that is under way when vLLM ends
 
 
@@ -45,6 +52,7 @@ class Attempt:
         self.ready_at: float | None = None
         self.hung = False
         self.exit_code = 0
+        self._absence: Future[Explanation] | None = None
 
     def run(
         self,
@@ -66,11 +74,14 @@ class Attempt:
             companion.join(_HANDOVER_SECONDS)
 
     @property
+    def failed(self) -> bool:
+        ended_badly = self.hung or self.exit_code != 0
+        return self.ready_at is None and ended_badly and not self.child.interrupted
+
+    @property
     def failed_with_restored_files(self) -> bool:
         return (
-            self.ready_at is None
-            and (self.hung or self.exit_code != 0)
-            and not self.child.interrupted
+            self.failed
             and self.restoration.entry is not None
             and bool(self.workspace.events("gate"))
         )
@@ -87,11 +98,23 @@ class Attempt:
 
     def report(self) -> Report:
         assert self.ready_at is not None
-        report = assess(self.workspace, self.restoration)
-        report.launch_key = self.launch.key.digest
-        report.ready_seconds = round(self.ready_at - self.launch.began, 2)
-        report.phases = phases(self.workspace, self._launched, report.ready_seconds)
+        launch, restoration, differences = self.launch, self.restoration, []
+        if restoration.miss and (why := self._explanation()):
+            restoration = replace(restoration, miss=CacheError(Reason.NO_ENTRY, why.message))
+            differences = why.differences
+        report = assess(self.workspace, restoration)
+        report.launch_key, report.inputs = launch.key.digest, launch.key.inputs
+        report.differences = differences
+        report.ready_seconds = total = round(self.ready_at - launch.began, 2)
+        report.phases = phases(self.workspace.events(), launch.began, self._launched, total)
+        if restoration.entry and report.outcome in (Outcome.HIT, Outcome.PARTIAL):
+            report.saved_seconds = seconds_saved(restoration.entry.cold_phases, report.phases)
         return report
+
+    def cold_phases(self, report: Report) -> Phases:
+        """For the entry that this start publishes: a start that was helped is no cold start."""
+        entry = self.restoration.entry
+        return entry.cold_phases if entry else report.phases
 
     def has_news(self, report: Report) -> bool:
         """Whether publishing would give the cache anything that it lacks."""
@@ -100,6 +123,11 @@ class Attempt:
             lacks_bytecode = compiled.get("new", 0) > compiled.get("restored", 0)
             return self.restoration.is_borrowed or lacks_bytecode
         return report.outcome is not Outcome.BYPASS and any(n["new"] for n in report.kinds.values())
+
+    def _explanation(self) -> Explanation | None:
+        with suppress(Exception):  # whatever a stored manifest holds, the report is written
+            return self._absence.result(_EXPLANATION_SECONDS) if self._absence else None
+        return None
 
     def _before_launch(self) -> None:
         self._endpoint = Endpoint(self.launch.command)
@@ -138,6 +166,9 @@ class Attempt:
             if self.restoration.miss and self.restoration.miss.reason is Reason.NO_ENTRY:
                 lender = Lender(self._source, self.workspace, timeout, self._take)
                 threading.Thread(target=self._lend, args=(lender,), daemon=True).start()
+                self._absence = in_background(
+                    partial(explain_absence, self._source, self.launch.key)
+                )
         finally:
             # A rename of a file that exists needs no free space.
             self.workspace.plan.rename(self.workspace.gate)
@@ -170,7 +201,9 @@ class Attempt:
 
     def _wait_until_ready(self) -> float | None:
         watchdog = Watchdog(self.workspace, self.child, self.launch.settings.hang_timeout)
+        heartbeat = Heartbeat(self.launch.began)
         while not self.child.ended.wait(POLL_SECONDS):
+            heartbeat.beat(lambda: activity(self.workspace.events()))
             healthy = self._endpoint.is_healthy()
             self._port_was_free |= not healthy
             if (healthy and self._port_was_free) or self._serves_out_of_reach():

@@ -1,12 +1,21 @@
 """Choosing a command, and turning its errors into one line."""
 
+import os
+import signal
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib import import_module
 
 from warmstart_agent import __version__
 from warmstart_agent.errors import CommandError
 from warmstart_agent.log import say
+
+_EXAMPLES = """
+examples:
+  warmstart run --report start.json -- vllm serve Qwen/Qwen3-8B
+  warmstart report start.json
+  warmstart --version"""
 
 
 @dataclass(frozen=True)
@@ -15,28 +24,19 @@ class Command:
     main: Callable[[list[str]], int]
 
 
-def _run(arguments: list[str]) -> int:
-    from warmstart_agent import run
-
-    return run.main(arguments)
-
-
-def _prewarm(arguments: list[str]) -> int:
-    from warmstart_agent import prewarm
-
-    return prewarm.main(arguments)
-
-
-def _cache(arguments: list[str]) -> int:
-    from warmstart_agent.upkeep import cli
-
-    return cli.main(arguments)
+def _in(module: str) -> Callable[[list[str]], int]:
+    """Imported on demand, since every start waits for the imports."""
+    return lambda arguments: import_module(f"warmstart_agent.{module}").main(arguments)
 
 
 AGENT_COMMANDS = {
-    "run": Command("start vLLM with what the cache holds", _run),
-    "prewarm": Command("compile a model, verify the result and publish it", _prewarm),
-    "cache": Command("list, check, remove, export and import entries", _cache),
+    "run": Command("start vLLM with what the cache holds", _in("run")),
+    "prewarm": Command("compile a model, verify the result and publish it", _in("prewarm")),
+    "explain": Command("say why a start missed, or would", _in("diagnosis.explain")),
+    "report": Command("draw a start's phases, or compare two starts", _in("diagnosis.timeline")),
+    "doctor": Command("check the machine, vLLM and the cache", _in("diagnosis.doctor")),
+    "cache": Command("list, check, remove, export and import entries", _in("upkeep.cli")),
+    "install": Command("copy the agent into a folder, for another image", _in("install")),
 }
 
 
@@ -49,13 +49,22 @@ def dispatch(commands: Mapping[str, Command], arguments: list[str]) -> int:
             print("usage: warmstart COMMAND [--help] ...\n\nStart vLLM without compiling.\n")
             for known, command in commands.items():
                 print(f"  {known:<10}{command.summary}")
+            print(_EXAMPLES)
         elif name not in commands:
             problem = f"unknown command {name!r}" if name else "no command"
             raise CommandError(f"{problem}: choose one of {', '.join(commands)}")
         elif sys.platform != "linux":
             raise CommandError("Warmstart runs on Linux only")
         else:
-            return commands[name].main(arguments[1:])
+            code = commands[name].main(arguments[1:])
+            if sys.stdout:
+                sys.stdout.flush()
+            return code
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as for `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except CommandError as error:
         say(f"error: {error}")
         return error.code

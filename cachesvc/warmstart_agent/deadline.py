@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from warmstart_agent.errors import CacheError, Reason
@@ -10,8 +10,8 @@ from warmstart_agent.errors import CacheError, Reason
 T = TypeVar("T")
 
 
-def within(seconds: float, what: str, step: Callable[[], T]) -> T:
-    """Run `step`, or give up on it: it is left to end by itself, in a daemon thread."""
+def in_background(step: Callable[[], T]) -> Future[T]:
+    """On a daemon thread: an executor's would keep the process from ending."""
     result: Future[T] = Future()
 
     def work() -> None:
@@ -20,9 +20,13 @@ def within(seconds: float, what: str, step: Callable[[], T]) -> T:
         except BaseException as error:
             result.set_exception(error)
 
-    worker = threading.Thread(target=work, daemon=True)
-    worker.start()
-    worker.join(seconds)
-    if not result.done():
+    threading.Thread(target=work, daemon=True).start()
+    return result
+
+
+def within(seconds: float, what: str, step: Callable[[], T]) -> T:
+    """Run `step`, or give up on it: it is left to end by itself."""
+    result = in_background(step)
+    if not wait([result], seconds).done:
         raise CacheError(Reason.CACHE_UNAVAILABLE, f"{what} took more than {seconds:g} s")
     return result.result()

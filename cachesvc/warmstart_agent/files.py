@@ -36,8 +36,11 @@ def check_writable(folder: Path) -> None:
 
 
 def read_text(path: Path) -> str:
-    """Raises OSError, or a ValueError that quotes nothing: the file may hold secrets."""
-    data = path.read_bytes()
+    return decode_text(path.read_bytes())
+
+
+def decode_text(data: bytes) -> str:
+    """Raises a ValueError that quotes nothing: the text may hold secrets."""
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return "\n".join(data.decode("utf-16" if is_wide else "utf-8-sig").splitlines())

@@ -1,23 +1,37 @@
-"""The init container's job: `python -m warmstart_agent.install DIR` copies the agent into DIR.
-
-The copy runs under the vLLM image's own Python, as `python3 DIR run ...`.
-"""
+"""`warmstart install`: the init container's job."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import warmstart_agent
+from warmstart_agent.errors import CommandError, cause
+from warmstart_agent.options import Parser, path
+
+_DESCRIPTION = """Copy the agent into a folder, from which any image's Python can run it.
+
+example:
+  warmstart install /warmstart/agent
+  python3 /warmstart/agent run -- vllm serve Qwen/Qwen3-8B"""
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("install", _DESCRIPTION)
+    parser.epilog = None
+    parser.add_argument("folder", metavar="DIR", type=path)
+    target = parser.parse_args(arguments).folder
+    if (target / "__main__.py").exists() and not (target / warmstart_agent.__name__).is_dir():
+        raise CommandError(f"{target} holds another program: name a folder of its own")
+    try:
+        install(target)
+    except OSError as error:
+        raise CommandError(f"cannot copy the agent into {target}: {cause(error)}") from None
+    return 0
 
 
 def install(target: Path) -> None:
     package = Path(warmstart_agent.__file__).parent
-    for source in package.rglob("*.py"):
+    for source in list(package.rglob("*.py")):
         copy = target / package.name / source.relative_to(package)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, copy)
     shutil.copyfile(package / "__main__.py", target / "__main__.py")
-
-
-if __name__ == "__main__":
-    install(Path(sys.argv[1]))

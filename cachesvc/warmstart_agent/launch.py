@@ -10,7 +10,7 @@ from pathlib import Path
 from warmstart_agent import compilation_config
 from warmstart_agent.errors import CacheError, CommandError, ExitCode, Reason, cause
 from warmstart_agent.key import LaunchKey, launch_key
-from warmstart_agent.key.software import Installation
+from warmstart_agent.key.software import Installation, is_cpu_build
 from warmstart_agent.report import clear_report
 from warmstart_agent.serve_command import COMPILATION_CONFIG, ServeCommand
 from warmstart_agent.settings import Settings, user_cache_dir
@@ -29,15 +29,18 @@ class Launch:
     @property
     def preload(self) -> str | None:
         """Forking, and importing out of turn, are the default only where they are tested."""
-        on_cpu = "+cpu" in self.key.inputs["software"].get("vllm", "")
+        on_cpu = is_cpu_build(self.key.inputs["software"])
         modes = {"auto": "full" if on_cpu else "safe", "off": None}
         return modes.get(self.settings.preload, self.settings.preload)
 
 
-def check_invocation(settings: Settings) -> None:
-    program = settings.argv[0]
+def check_program(program: str) -> None:
     if not shutil.which(program) and not Path(program).exists():
         raise CommandError(f"command not found: {program}", ExitCode.COMMAND_NOT_FOUND)
+
+
+def check_invocation(settings: Settings) -> None:
+    check_program(settings.argv[0])
     if settings.work_dir:
         check_work_dir(settings.work_dir)
     if settings.report:
@@ -59,15 +62,22 @@ def prepare_launch(settings: Settings, command: ServeCommand) -> Launch:
     """Raises CacheError where the cache cannot be tried."""
     began = time.monotonic()
     work_dir = settings.work_dir or default_work_dir(user_cache_dir())
+    installation, key = inspect_launch(command, settings.extra_caches)
+    return Launch(settings, command, installation, key, work_dir, began)
+
+
+def inspect_launch(
+    command: ServeCommand, extra_caches: list[str]
+) -> tuple[Installation, LaunchKey]:
     try:
         installation = Installation.of(command.argv[0])
         config = command.options.get(COMPILATION_CONFIG)
         if config and (source := installation.find(compilation_config.SOURCE)):
             compilation_config.check_keys(config, source)
-        key = launch_key(command, installation, settings.extra_caches)
+        key = launch_key(command, installation, extra_caches)
     except OSError as error:
         message = f"cannot compute the launch key: {error.filename}: {cause(error)}"
         raise CacheError(Reason.UNSUPPORTED_VLLM, message) from None
     if key.inputs["variables"].get("VLLM_DISABLE_COMPILE_CACHE", "0") not in ("", "0"):
         raise CacheError(Reason.DISABLED, "VLLM_DISABLE_COMPILE_CACHE is set")
-    return Launch(settings, command, installation, key, work_dir, began)
+    return installation, key

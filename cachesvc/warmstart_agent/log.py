@@ -2,7 +2,10 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterator
+
+_HEARTBEAT_SECONDS = 30
 
 
 def say(message: str) -> None:
@@ -18,6 +21,19 @@ def counted(count: int, noun: str) -> str:
 
 def megabytes(size: int) -> str:
     return f"{size / 1e6:.1f} MB"
+
+
+class Heartbeat:
+    """Whole lines, since vLLM writes to the same terminal. A log gets none."""
+
+    def __init__(self, began: float) -> None:
+        self._began = self._said = began
+
+    def beat(self, activity: Callable[[], str]) -> None:
+        if (now := time.monotonic()) - self._said >= _HEARTBEAT_SECONDS:
+            self._said = now
+            if sys.stderr and sys.stderr.isatty():
+                say(f"{now - self._began:.0f} s: vLLM is {activity()}")
 
 
 @contextlib.contextmanager

@@ -35,7 +35,7 @@ class Parser(argparse.ArgumentParser):
         type: Callable[[str], Any] = str,
         default: object = None,
     ) -> None:
-        if default is not None:
+        if default is not None and help != argparse.SUPPRESS:
             help += f" (default: {default})"
         # argparse passes a default that is text through `type`, so variables are checked too.
         default = os.environ.get(_variable(flag)) or default
@@ -49,6 +49,12 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise CommandError(f"{message} (see {self.prog} --help)")
+
+
+def split_command(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Our own arguments, and the command after `--`."""
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    return arguments[:split], arguments[split + 1 :]
 
 
 def _variable(flag: str) -> str:

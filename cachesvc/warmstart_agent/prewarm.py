@@ -11,12 +11,14 @@ from warmstart_agent.answers import (
     distances,
 )
 from warmstart_agent.attempt import Attempt
+from warmstart_agent.diagnosis.failure import likely_cause
 from warmstart_agent.endpoint import RequestError
 from warmstart_agent.errors import CacheError, CommandError, ExitCode, Reason
 from warmstart_agent.exercise import exercise
 from warmstart_agent.launch import Launch, check_invocation, prepare_launch
 from warmstart_agent.log import say
 from warmstart_agent.manifest import Manifest
+from warmstart_agent.phases import Phases
 from warmstart_agent.process import hold_signals
 from warmstart_agent.publish import EAGER, RESTORED, SERVED, Draft, pack
 from warmstart_agent.recovery import quarantine, start_with_recovery
@@ -48,6 +50,7 @@ class _Served:
     report: Report
     answers: Answers
     entry: Manifest | None  # what it restored, unless that was another launch key's
+    cold_phases: Phases
 
 
 class _Visit:
@@ -60,7 +63,8 @@ class _Visit:
         try:
             answers = exercise(attempt.launch.command)
             entry = None if attempt.restoration.is_borrowed else attempt.restoration.entry
-            self._result = _Served(attempt.report(), answers, entry)
+            report = attempt.report()
+            self._result = _Served(report, answers, entry, attempt.cold_phases(report))
         except (RequestError, CacheError) as error:
             self._result = error
         finally:
@@ -70,7 +74,9 @@ class _Visit:
         if attempt.child.interrupted:
             raise CommandError("interrupted; nothing was published", _INTERRUPTED)
         if attempt.ready_at is None:
-            raise CommandError(f"{what} {attempt.failure} before it was ready", code)
+            failure = f"{what} {attempt.failure} before it was ready"
+            why = likely_cause(attempt.launch.command.argv[0], attempt.exit_code, attempt.workspace)
+            raise CommandError(f"{failure}; {why}" if why else failure, code)
         if isinstance(self._result, RequestError):
             raise CommandError(f"{what} did not serve: {self._result}", code)
         if isinstance(self._result, Exception):
@@ -103,7 +109,7 @@ def _prewarm(launch: Launch, workspace: Workspace) -> None:
     say(str(report))
     say(f"served {served.answers}")
     if report.outcome is Outcome.BYPASS:
-        raise CacheError(report.reason, report.message)
+        raise CacheError(Reason(report.reason), report.message)
     wanted = [SERVED, RESTORED, *([EAGER] if _wants_eager_check(launch) else [])]
     passed = _checks_passed(served)
     if served.entry and report.outcome is Outcome.HIT and set(wanted) <= set(served.entry.checks):
@@ -116,7 +122,7 @@ def _prewarm(launch: Launch, workspace: Workspace) -> None:
         for graph in report.graphs:
             if graph["reason"] == Reason.UNSHAREABLE:
                 raise CacheError(Reason.UNSHAREABLE, graph["message"])
-        draft = pack(workspace, launch.key, settings.namespace, served.answers)
+        draft = pack(workspace, launch.key, settings.namespace, served.answers, served.cold_phases)
         workspace.reset()  # so that nothing can lean on the first start's files
         if RESTORED not in passed:
             _prove_restorable(launch, elsewhere, draft, served)

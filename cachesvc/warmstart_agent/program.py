@@ -6,6 +6,7 @@ import threading
 
 from warmstart_agent.answers import Answers
 from warmstart_agent.attempt import Attempt, hooked_environment
+from warmstart_agent.diagnosis.failure import say_likely_cause
 from warmstart_agent.errors import CacheError, Reason, cause
 from warmstart_agent.hook import LATER_VARIABLES
 from warmstart_agent.launch import Launch
@@ -32,6 +33,8 @@ def run_program(launch: Launch, workspace: Workspace) -> int:
             run.publish_what_has_answered()
         except Exception as error:  # the exit code is the program's
             say(f"gave up on the cache for this run: {type(error).__name__}: {cause(error)}")
+    if run.publisher:
+        run.publisher.reporter.wait_for_first_try()
     if run.ready_at and suspect:
         quarantine(launch, suspect, f"{why}, and the next answered without it")
     if not run.ready_at:
@@ -39,13 +42,15 @@ def run_program(launch: Launch, workspace: Workspace) -> int:
             workspace.on_trial.unlink(missing_ok=True)
         unused = CacheError(Reason.UNSUPPORTED_COMMAND, "vLLM answered no request of the program")
         Report.bypass(unused).write(launch.settings.report)
+        if run.failed and workspace.events("gate"):  # it did import vLLM
+            say_likely_cause(launch.command.argv[0], run.exit_code, workspace)
     return run.exit_code
 
 
 class _Run(Attempt):
     def __init__(self, launch: Launch, workspace: Workspace, source: Store | CacheError) -> None:
         super().__init__(launch, workspace, source)
-        self._publisher: Publisher | None = None
+        self.publisher: Publisher | None = None
         self._answers_seen = 0
         self._publishing = threading.Lock()
 
@@ -61,12 +66,12 @@ class _Run(Attempt):
             events = self.workspace.events("loading-weights", "graph-begun", "answered")
             if not events or events[-1]["event"] != "answered":
                 return  # an engine has graphs that have not yet served
-            if self._publisher is None:
+            if self.publisher is None:
                 self.became_ready(next(e["at"] for e in events if e["event"] == "answered"))
-                self._publisher = Publisher(self, Answers)
-                self._publisher.publish_first()
+                self.publisher = Publisher(self, Answers)
+                self.publisher.publish_first()
             elif len(events) > self._answers_seen or self.child.ended.is_set():
-                self._publisher.publish_news()
+                self.publisher.publish_news()
             self._answers_seen = len(events)
 
     def _before_launch(self) -> None:

@@ -19,6 +19,7 @@ from warmstart_agent.key.hardware import cpu
 from warmstart_agent.kinds import GRAPHS, INDUCTOR, ninja
 from warmstart_agent.log import counted, megabytes
 from warmstart_agent.manifest import Blob, Graph, Manifest
+from warmstart_agent.phases import Phases
 from warmstart_agent.store import Store
 from warmstart_agent.workspace import Workspace
 
@@ -56,7 +57,13 @@ class Draft:
         store.commit(self.manifest)
 
 
-def pack(workspace: Workspace, key: LaunchKey, namespace: str, answers: Answers) -> Draft:
+def pack(
+    workspace: Workspace,
+    key: LaunchKey,
+    namespace: str,
+    answers: Answers,
+    cold_phases: Phases | None = None,
+) -> Draft:
     for event in workspace.events("freezing"):
         raise CacheError(Reason.UNSHAREABLE, event["message"])
     try:
@@ -84,6 +91,7 @@ def pack(workspace: Workspace, key: LaunchKey, namespace: str, answers: Answers)
         answers=asdict(answers),
         cpu=digest(cpu()) if has_cpu_kernels else "",
         processes=processes.recorded(workspace),
+        cold_phases=cold_phases or {},
     )
     return Draft(manifest, workspace.outbox, files)
 

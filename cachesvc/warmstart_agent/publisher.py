@@ -13,6 +13,7 @@ from warmstart_agent.kinds import BYTECODE
 from warmstart_agent.log import say
 from warmstart_agent.publish import pack
 from warmstart_agent.report import Outcome
+from warmstart_agent.reporter import Reporter
 from warmstart_agent.restore import Files, mix_in
 from warmstart_agent.settings import CacheMode
 from warmstart_agent.store import ANSWER_SECONDS
@@ -26,9 +27,10 @@ class Publisher:
         self._offered = self._kernels()
         self._base = None if attempt.restoration.is_borrowed else attempt.restoration.entry
         self._report = attempt.report()
+        self.reporter = Reporter(self._settings, self._report)
 
     def publish_first(self) -> None:
-        self._report.write(self._settings.report)
+        self.reporter.announce()
         say(str(self._report))
         if self._attempt.has_news(self._report):
             self._publish(lambda: None)
@@ -53,7 +55,8 @@ class Publisher:
             answers = self._answers()
             prepare()
             self._offered = self._kernels()
-            draft = pack(self._workspace, self._attempt.launch.key, settings.namespace, answers)
+            key, cold = self._attempt.launch.key, self._attempt.cold_phases(report)
+            draft = pack(self._workspace, key, settings.namespace, answers, cold)
             draft.publish(settings.store, settings.transfer_timeout)
             self._base, report.published = draft.manifest, True
             self._offered = draft.files
@@ -63,7 +66,7 @@ class Publisher:
             if not report.published and "not published" not in report.message:
                 report.message += f"; not published: {error}"
             say(f"not published: {error}")
-        report.write(settings.report)
+        self.reporter.write()
         shutil.rmtree(self._workspace.outbox, ignore_errors=True)
 
     def _take_in_others(self) -> None:

@@ -1,19 +1,19 @@
 """The report of a start: what happened and why. docs/reports.md specifies it."""
 
+import json
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from warmstart_agent.artifacts import Artifact
-from warmstart_agent.errors import CacheError, CommandError, Reason, cause
+from warmstart_agent.errors import CacheError, CommandError, cause
 from warmstart_agent.files import check_writable, write_json
-from warmstart_agent.kinds import BYTECODE, GRAPHS, MODEL_INFO
-from warmstart_agent.log import counted, megabytes, say
-from warmstart_agent.restore import Restoration
-from warmstart_agent.workspace import Workspace
+from warmstart_agent.log import say
+from warmstart_agent.phases import checked_phases, checked_seconds
 
-_ALWAYS_LISTED = ("graphs", "inductor", "triton", "modelinfo")
+VERSION = 1
+MAX_REPORT_BYTES = 1 << 20  # a real one is about 15 kB
 
 
 class Outcome(StrEnum):
@@ -23,33 +23,85 @@ class Outcome(StrEnum):
     BYPASS = "bypass"
 
 
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
 @dataclass
 class Report:
     outcome: Outcome
-    reason: Reason
+    reason: str  # a Reason, unless a later release wrote it
     message: str
     published: bool = False
     launch_key: str | None = None
+    time: str = field(default_factory=now)
     ready_seconds: float | None = None
+    saved_seconds: float | None = None
     phases: dict[str, float] = field(default_factory=dict)
+    pod_phases: dict[str, float] = field(default_factory=dict)
     graphs: list[dict[str, Any]] = field(default_factory=list)
     kinds: dict[str, dict[str, int]] = field(default_factory=dict)
+    differences: list[str] = field(default_factory=list)
+    inputs: dict[str, Any] = field(default_factory=dict)
 
     @staticmethod
     def bypass(why: CacheError) -> "Report":
         return Report(Outcome.BYPASS, why.reason, str(why))
+
+    @staticmethod
+    def of(document: Any) -> "Report":
+        """Raises ValueError. Any pod can send one, so nothing in it is taken on trust."""
+        if not isinstance(document, dict) or "outcome" not in document:
+            raise ValueError("it has no outcome")
+        if document.get("version") != VERSION:
+            raise ValueError(f"its version is not {VERSION}, which this Warmstart reads")
+        report = Report(Outcome(document["outcome"]), "", "")
+        for name, default in vars(report).copy().items():
+            if name != "outcome" and (value := document.get(name)) is not None:
+                setattr(report, name, _checked(name, value, default))
+        return report
+
+    @property
+    def total_seconds(self) -> float:
+        return round((self.ready_seconds or 0) + sum(self.pod_phases.values()), 2)
+
+    @property
+    def all_phases(self) -> dict[str, float]:
+        return self.pod_phases | (self.phases or {"other": self.ready_seconds or 0})
 
     def __str__(self) -> str:
         reason = "" if self.outcome is Outcome.HIT else f" ({self.reason})"
         ready = "" if self.ready_seconds is None else f"; ready in {self.ready_seconds:.1f} s"
         return f"{self.outcome}{reason}, {self.message}{ready}"
 
+    def document(self) -> dict[str, Any]:
+        return {"version": VERSION, **asdict(self)}
+
+    def encode(self) -> bytes:
+        return json.dumps(self.document()).encode()
+
     def write(self, path: Path | None) -> None:
         if path:
             try:
-                write_json(path, {"version": 1, **asdict(self)})
+                write_json(path, self.document())
             except OSError as error:
                 say(f"cannot write the report {path}: {cause(error)}")
+
+
+def _checked(name: str, value: Any, default: Any) -> Any:
+    if name.endswith("_seconds"):
+        return checked_seconds(value)
+    if name.endswith("phases"):
+        return checked_phases(value)
+    items = {"graphs": dict, "differences": str}.get(name)
+    kind: Any = str if default is None else type(default)
+    if not isinstance(value, kind) or (
+        items and not all(isinstance(item, items) for item in value)
+    ):
+        raise ValueError(f"its {name} has the wrong type")
+    if name == "time" and datetime.fromisoformat(value).tzinfo is None:
+        raise ValueError("its time has no zone")
+    return value
 
 
 def clear_report(path: Path) -> None:
@@ -61,79 +113,3 @@ def clear_report(path: Path) -> None:
         path.unlink(missing_ok=True)
     except OSError as error:
         raise CommandError(f"cannot write the report {path}: {cause(error)}") from None
-
-
-def assess(workspace: Workspace, restoration: Restoration) -> Report:
-    """Judge a start by what the engine did with the restored files, not by the download."""
-    graphs = sorted(workspace.events("graph"), key=lambda graph: graph["rank"])
-    if restoration.miss:  # a module may have met its twin's work in Inductor's cache
-        own = {"source": "compiled", "reason": restoration.miss.reason, "message": ""}
-        graphs = [g if g["reason"] == Reason.UNSHAREABLE else g | own for g in graphs]
-    kinds = {}
-    for name, files in workspace.inventory().items():
-        restored = restoration.files.get(name, set())
-        if name == GRAPHS.name:  # counted in artifacts
-            files = {artifact.name for artifact in Artifact.sealed(workspace.graphs)}
-            restored = {file.partition("/")[0] for file in restored}
-        new = files - restored | _rebuilt(workspace, name, files & restored)
-        if files or restored or name in _ALWAYS_LISTED:
-            kinds[name] = {"restored": len(restored), "new": len(new)}
-    report = Report(*_verdict(workspace, restoration, graphs, kinds), kinds=kinds)
-    report.graphs = [
-        {name: graph[name] for name in ("tag", "prefix", "rank", "source", "reason", "message")}
-        for graph in graphs
-    ]
-    return report
-
-
-def _rebuilt(workspace: Workspace, name: str, restored: set[str]) -> set[str]:
-    """Restored files have their old times, and the gate is as old as this start."""
-    kind = workspace.kinds[name]
-    root, outputs = workspace.root / kind.directory, kind.rebuilt_in_place
-    return {
-        file
-        for file in restored
-        if file.endswith(outputs) and (root / file).stat().st_mtime > workspace.gate.stat().st_mtime
-    }
-
-
-def _verdict(
-    workspace: Workspace,
-    restoration: Restoration,
-    graphs: list[dict[str, Any]],
-    kinds: dict[str, dict[str, int]],
-) -> tuple[Outcome, Reason, str]:
-    if why := _hook_trouble(workspace):
-        return Outcome.BYPASS, Reason.UNSUPPORTED_VLLM, why
-    compiled = [graph for graph in graphs if graph["source"] == "compiled"]
-    cost = f"compiled {len(compiled)} of {counted(len(graphs), 'graph')}"
-    if restoration.entry is None:
-        assert restoration.miss
-        return Outcome.MISS, restoration.miss.reason, f"{restoration.miss}; {cost}"
-    if compiled:
-        # The rank that refused its artifact knows why; the others only followed it.
-        first = min(compiled, key=lambda graph: graph["reason"] == Reason.RANKS_DISAGREE)
-        outcome = Outcome.MISS if len(compiled) == len(graphs) else Outcome.PARTIAL
-        return outcome, Reason(first["reason"]), f"{first['message']}; {cost}"
-    # Neither is a compiler's work, and a borrowed entry comes too late for model information.
-    aside = (BYTECODE.name, MODEL_INFO.name if restoration.is_borrowed else "")
-    new = {name: counts["new"] for name, counts in kinds.items() if name not in aside}
-    built = [f"{counted(count, 'file')} of {name}" for name, count in new.items() if count]
-    if built:
-        return Outcome.PARTIAL, Reason.KERNELS_BUILT, f"the entry lacked {', '.join(built)}"
-    fetched = f"{megabytes(restoration.entry.size)} in {restoration.seconds:.1f} s"
-    if restoration.is_borrowed:
-        fetched += ", found by signature"
-    for unused in workspace.events("spare-unused")[:1]:
-        fetched += f"; a process did not start early, as {unused['why']}"
-    return Outcome.HIT, Reason.RESTORED, f"{counted(len(graphs), 'graph')}, {fetched}"
-
-
-def _hook_trouble(workspace: Workspace) -> str | None:
-    for event in workspace.events("unsupported"):
-        return str(event["message"])
-    if not workspace.events("weights"):
-        return "the hook did not run in vLLM's workers"
-    if any(path.is_file() for path in (workspace.root / "vllm/torch_compile_cache").rglob("*")):
-        return "vLLM compiled a graph by a route that the hook does not know"
-    return None

@@ -47,7 +47,7 @@ def restore(
         entry = within(ANSWER_SECONDS, "the look-up", lambda: store.lookup(launch_key))
         if entry.launch_key != launch_key:
             raise CacheError(Reason.CORRUPT_ENTRY, f"entry {entry.id} is for another launch key")
-        _check_cpu(entry)
+        check_cpu(entry)
         found(entry)
         with _staged(store, entry, workspace, workspace.kinds, timeout) as staging:
             files = _install(staging, workspace, workspace.kinds)
@@ -62,7 +62,7 @@ def restore(
 
 def mix_in(store: Store, entry: Manifest, workspace: Workspace, timeout: float) -> Files:
     """Add what a workspace that is in use can take of another entry. Raises CacheError."""
-    _check_cpu(entry)
+    check_cpu(entry)
     kinds = {name: kind for name, kind in workspace.kinds.items() if kind.mixes}
     try:
         with _staged(store, entry, workspace, kinds, timeout) as staging:
@@ -76,7 +76,7 @@ def _unpacking_failed(workspace: Workspace, error: Exception) -> CacheError:
     return CacheError(Reason.RESTORE_FAILED, message)
 
 
-def _check_cpu(entry: Manifest) -> None:
+def check_cpu(entry: Manifest) -> None:
     """A GPU's launch key leaves out the CPU, yet a compiler may have built a kernel for it."""
     if entry.cpu and entry.cpu != digest(cpu()):
         message = f"entry {entry.id} holds kernels that were built for another CPU"

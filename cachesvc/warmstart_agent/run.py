@@ -5,6 +5,7 @@ import threading
 import time
 
 from warmstart_agent.attempt import POLL_SECONDS, Attempt
+from warmstart_agent.diagnosis.failure import say_likely_cause
 from warmstart_agent.endpoint import Endpoint
 from warmstart_agent.errors import CacheError, Reason
 from warmstart_agent.exercise import exercise
@@ -15,7 +16,8 @@ from warmstart_agent.process import Child, hold_signals
 from warmstart_agent.program import run_program
 from warmstart_agent.publisher import Publisher
 from warmstart_agent.recovery import start_with_recovery
-from warmstart_agent.report import Report
+from warmstart_agent.report import Report, now
+from warmstart_agent.reporter import Reporter
 from warmstart_agent.serve_command import ServeCommand, parse_serve_command, program_command
 from warmstart_agent.settings import CacheMode, Settings, parse_settings
 from warmstart_agent.workspace import claim_workspace
@@ -37,7 +39,10 @@ def main(arguments: list[str]) -> int:
     with claim_workspace(launch.work_dir, settings.extra_caches) as workspace:
         if is_program:
             return run_program(launch, workspace)
-        return start_with_recovery(launch, workspace, _report_and_publish).exit_code
+        attempt = start_with_recovery(launch, workspace, _report_and_publish)
+        if attempt.failed:
+            say_likely_cause(settings.argv[0], attempt.exit_code, workspace)
+        return attempt.exit_code
 
 
 def _report_and_publish(attempt: Attempt) -> None:
@@ -62,8 +67,12 @@ def _bypass(settings: Settings, command: ServeCommand | None, report: Report) ->
         while not child.ended.wait(POLL_SECONDS):
             if endpoint.is_healthy():
                 report.ready_seconds = round(time.monotonic() - began, 2)
-                report.write(settings.report)
+                report.time = now()
+                Reporter(settings, report).announce()
                 return
 
     threading.Thread(target=report_when_ready, daemon=True).start()
-    return child.wait()
+    code = child.wait()
+    if code and report.ready_seconds is None and not child.interrupted:
+        say_likely_cause(settings.argv[0], code, None)
+    return code

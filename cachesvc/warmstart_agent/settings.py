@@ -9,7 +9,7 @@ from pathlib import Path
 
 from warmstart_agent.errors import CommandError
 from warmstart_agent.kinds import KINDS
-from warmstart_agent.options import Parser, namespace, one_of, path, seconds
+from warmstart_agent.options import Parser, namespace, one_of, path, seconds, split_command
 from warmstart_agent.store import Store, layout
 from warmstart_agent.store.address import locate, open_store
 from warmstart_agent.store.service import HOLDER_HEADER
@@ -35,6 +35,7 @@ class Settings:
     mode: CacheMode
     work_dir: Path | None
     report: Path | None
+    pod_phases: Path | None
     transfer_timeout: float
     hang_timeout: float
     drain_timeout: float | None
@@ -62,25 +63,52 @@ def add_cache_options(parser: Parser) -> None:
     parser.option("--ca-file", "FILE", "the service's CA; by default, the system's", type=path)
 
 
+def add_entry_options(parser: Parser) -> None:
+    """All that decides which entry a command finds."""
+    add_cache_options(parser)
+    parser.option(
+        "--namespace", "NAME", "the part of the cache to use", type=namespace, default="default"
+    )
+    parser.option(
+        "--extra-caches",
+        "A,B",
+        "carry more folders: the variables by which their programs find them",
+        type=_variables,
+    )
+
+
+def add_machine_options(parser: Parser, with_mode: bool) -> None:
+    about = "the local place for every compiler cache; by default, under ~/.cache/warmstart/work"
+    parser.option("--work-dir", "DIR", about, type=path)
+    if with_mode:
+        modes = list(CacheMode)
+        about = "ReadWrite; ReadOnly, never to publish or quarantine; or Disabled, for stock vLLM"
+        parser.option("--cache-mode", "MODE", about, type=one_of(modes), default=modes[0])
+
+
+def store_of(options: argparse.Namespace, holder: str | None = None) -> Store:
+    headers = {HOLDER_HEADER: holder} if holder else {}
+    place = locate(options.cache, options.token_file, options.ca_file, headers)
+    return open_store(place, options.namespace)
+
+
 def parse_settings(command: str, arguments: list[str]) -> Settings:
     example = f"warmstart {command} -- vllm serve Qwen/Qwen3-8B"
     parser = _parser(command, example)
-    split = arguments.index("--") if "--" in arguments else len(arguments)
-    options, strays = parser.parse_known_args(arguments[:split])
-    argv = arguments[split + 1 :]
+    own, argv = split_command(arguments)
+    options, strays = parser.parse_known_args(own)
     if strays and (argv or strays[0].startswith("-")):
         parser.error(f"unknown argument {strays[0]}")
     if not argv:
         raise CommandError(f"no command to start: give it after --, as in: {example}")
-    headers = {HOLDER_HEADER: options.holder} if options.holder else {}
-    place = locate(options.cache, options.token_file, options.ca_file, headers)
     return Settings(
         argv=argv,
-        store=open_store(place, options.namespace),
+        store=store_of(options, options.holder),
         namespace=options.namespace,
         mode=CacheMode(options.cache_mode),
         work_dir=options.work_dir,
         report=options.report,
+        pod_phases=options.pod_phases,
         transfer_timeout=options.transfer_timeout,
         hang_timeout=options.hang_timeout,
         drain_timeout=options.drain_timeout,
@@ -104,13 +132,12 @@ def _parser(command: str, example: str) -> Parser:
         drain_timeout=None,
         republish_after=0,
     )
-    add_cache_options(parser)
-    parser.option("--holder", "ID", "set by the operator: whose pin keeps the entry", type=_holder)
-    parser.option("--work-dir", "DIR", "the local place for every compiler cache", type=path)
+    add_entry_options(parser)
+    add_machine_options(parser, with_mode=command == "run")
+    # Between the operator and its pods only.
+    parser.option("--holder", "ID", argparse.SUPPRESS, type=_holder)
+    parser.option("--pod-phases", "FILE", argparse.SUPPRESS, type=path)
     parser.option("--report", "FILE", "write a JSON report of the start here", type=path)
-    parser.option(
-        "--namespace", "NAME", "the part of the cache to use", type=namespace, default="default"
-    )
     parser.option(
         "--transfer-timeout",
         "SECONDS",
@@ -132,12 +159,6 @@ def _parser(command: str, example: str) -> Parser:
         type=one_of(["auto", "off", "safe", "full"]),
         default="auto",
     )
-    parser.option(
-        "--extra-caches",
-        "A,B",
-        "carry more folders: the variables by which their programs find them",
-        type=_variables,
-    )
     if command == "run":
         parser.option(
             "--republish-after",
@@ -145,10 +166,6 @@ def _parser(command: str, example: str) -> Parser:
             "how often to look for kernels compiled while serving",
             type=seconds,
             default=60,
-        )
-        modes = list(CacheMode)
-        parser.option(
-            "--cache-mode", "MODE", ", ".join(modes), type=one_of(modes), default=modes[0]
         )
         parser.option(
             "--drain-timeout",

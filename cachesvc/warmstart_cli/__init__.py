@@ -1,9 +1,11 @@
 """The `warmstart` command. It alone knows all three packages, and imports each on demand."""
 
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from warmstart_agent import __version__
 from warmstart_agent.cli import AGENT_COMMANDS, Command, dispatch
 from warmstart_agent.errors import CommandError
 
@@ -13,10 +15,10 @@ def _needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise CommandError(
-            f"`warmstart {extra}` needs {error.name}: in Warmstart's source folder, "
-            f"run pip install '.[{extra}]'"
-        ) from None
+        # With the version that is installed, pip adds the extra and fetches no other Warmstart.
+        wanted = f"vllm-warmstart[{extra}]=={__version__}"
+        command = shlex.join([sys.executable, "-m", "pip", "install", wanted])
+        raise CommandError(f"`warmstart {extra}` needs {error.name}; run: {command}") from None
 
 
 def _server(arguments: list[str]) -> int:

@@ -13,6 +13,7 @@ class Action(Enum):
     WRITE = ("create", "cacheentries")
     REMOVE = ("delete", "cacheentries")
     PIN = ("update", "cachepins")
+    FOLLOW = ("get", "startreports")
 
 
 OF_A_POD = {"read": {Action.READ}, "write": {Action.READ, Action.WRITE}}
@@ -30,13 +31,18 @@ def unknown(why: str) -> RefusalError:
 
 def forbidden(action: Action, namespace: str | None) -> RefusalError:
     where = f"in the namespace {namespace}" if namespace else "across namespaces"
-    message = f"the token may not {action.name.lower()} entries {where}"
+    what = "read reports" if action is Action.FOLLOW else f"{action.name.lower()} entries"
+    message = f"the token may not {what} {where}"
     return RefusalError(403, Reason.ACCESS_DENIED, message)
 
 
 class Caller(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def pod_uid(self) -> str | None:
+        """The pod that its token is bound to."""
 
     def may(self, action: Action, namespace: str | None) -> bool:
         """No namespace means all of them."""
@@ -50,8 +56,11 @@ class Gate(Protocol):
 class Grant:
     """A caller with some actions in one namespace or, with none named, in all."""
 
-    def __init__(self, name: str, actions: set[Action], namespace: str | None) -> None:
-        self.name, self._actions, self._namespace = name, actions, namespace
+    def __init__(
+        self, name: str, actions: set[Action], namespace: str | None, pod_uid: str | None = None
+    ) -> None:
+        self.name, self.pod_uid = name, pod_uid
+        self._actions, self._namespace = actions, namespace
 
     def may(self, action: Action, namespace: str | None) -> bool:
         return action in self._actions and self._namespace in (None, namespace)

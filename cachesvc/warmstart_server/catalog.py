@@ -6,11 +6,15 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 
+from cachetools import TTLCache, cached
+
 from warmstart_agent.digests import digest
 from warmstart_agent.errors import CacheError, Reason
+from warmstart_agent.key.changes import Inputs
 from warmstart_agent.manifest import Manifest
 from warmstart_agent.store import layout
 from warmstart_agent.store.bucket import BucketStore, having_graph
+from warmstart_agent.store.nearest import nearest_key
 from warmstart_agent.store.objects import Bucket, read_small, write_small
 from warmstart_agent.upkeep import Collection, Policy
 from warmstart_agent.upkeep.keepers import BucketKeeper
@@ -22,6 +26,8 @@ from warmstart_server.signing import Keyring
 
 _ABSENT = (Reason.NO_ENTRY, Reason.QUARANTINED, Reason.NEWER_FORMAT)
 _REJECTED = (Reason.UNTRUSTED, Reason.CORRUPT_ENTRY)
+
+_INPUTS_BYTES, _INPUTS_SECONDS = 4 << 20, 60  # replicas miss together, and then share one search
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +44,10 @@ class Catalog:
         self._bucket, self._keyring, self._index = bucket, keyring, index
         self._policy, self._metrics = policy, metrics
         self._one_collector = threading.Lock()  # only to save work
+        known: TTLCache[object, Inputs] = TTLCache(
+            _INPUTS_BYTES, _INPUTS_SECONDS, getsizeof=lambda inputs: len(str(inputs))
+        )
+        self._inputs = cached(known, lock=threading.Lock())(self._read_inputs)
         self.keeper = BucketKeeper(bucket, keyring, self._forget)
 
     def store(self, namespace: str) -> BucketStore:
@@ -73,6 +83,13 @@ class Catalog:
         if self._index:
             self._index.put_graphs(manifest)
         return manifest
+
+    def nearest(self, namespace: str, inputs: Inputs) -> Manifest:
+        launch_key = nearest_key(self._bucket, namespace, inputs, partial(self._inputs, namespace))
+        return self.store(namespace).lookup(launch_key)
+
+    def _read_inputs(self, namespace: str, launch_key: str) -> Inputs:
+        return self.store(namespace).lookup(launch_key).inputs
 
     def commit(self, manifest: Manifest, holder: str | None) -> None:
         store = self.store(manifest.namespace)

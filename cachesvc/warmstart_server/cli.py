@@ -11,6 +11,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 import uvicorn
+from prometheus_client import start_http_server
 
 from warmstart_agent.digests import digest
 from warmstart_agent.errors import CacheError, CommandError, cause
@@ -27,6 +28,7 @@ from warmstart_server.index import Index
 from warmstart_server.metrics import Metrics
 from warmstart_server.options import parse
 from warmstart_server.s3 import S3Bucket
+from warmstart_server.start_routes import starts
 from warmstart_server.trust import Trust
 from warmstart_server.upkeep_routes import upkeep
 from warmstart_server.uploads import Uploads
@@ -51,21 +53,28 @@ def main(arguments: list[str]) -> int:
         ),
         agent_routes.writing(catalog, Uploads(options.max_blob_size, options.max_uploads), metrics),
         upkeep(catalog),
+        starts(catalog, bucket, metrics.starts),
     ]
     app = create_app(catalog, trust.gate, routers, metrics, _THREADS + options.max_uploads)
     config = uvicorn.Config(app, access_log=False, log_config=None, timeout_graceful_shutdown=20)
     config.load()
     config.ssl = trust.certificate.listening if trust.certificate else None
     listener = _listen(options)
+    if options.metrics_port:
+        _serve_metrics(listener, options.metrics_port, metrics)
     _repeat(_REFRESH_SECONDS, "reading keys", trust.refresh, metrics)
     if options.gc_interval:
         _repeat(options.gc_interval, "retention", lambda: catalog.collect(Policy()), metrics)
     _log.info("serving %s on %s port %d", bucket, options.host, options.port)
-    try:
-        uvicorn.Server(config).run([listener])
-    except KeyboardInterrupt:
-        return 130
+    uvicorn.Server(config).run([listener])
     return 0
+
+
+def _serve_metrics(beside: socket.socket, port: int, metrics: Metrics) -> None:
+    try:
+        start_http_server(port, beside.getsockname()[0], metrics.registry)
+    except OSError as error:
+        raise CommandError(f"cannot listen on port {port}: {cause(error)}") from None
 
 
 def _repeat(seconds: float, what: str, step: Callable[[], object], metrics: Metrics) -> None:

@@ -1,12 +1,22 @@
 """The service's metrics. No label holds a key or a namespace, so their number is bounded."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    ProcessCollector,
+    disable_created_metrics,
+)
+
+from warmstart_server.start_metrics import StartMetrics
 
 
 class Metrics:
     def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
+        self.starts = StartMetrics(self.registry)
         self.lookups = self._counter(
             "lookups", "Look-ups by launch key.", "result", "index", "store", "absent", "error"
         )
@@ -26,7 +36,9 @@ class Metrics:
             "evictions", "Entries removed.", "why", "age", "size", "superseded", "abandoned"
         )
         self.stored_entries = self._gauge("stored_entries", "Entries, after the last retention.")
-        self.stored_bytes = self._gauge("stored_bytes", "Their size.")
+        self.stored_bytes = self._gauge(
+            "stored_bytes", "The size of the entries, after the last retention."
+        )
         self.publishes = self._counter("publishes", "Entries published.")
         self.quarantines = self._counter("quarantines", "Entries quarantined.")
 

@@ -58,6 +58,7 @@ def _trust(parser: Parser) -> None:
     option = parser.option
     option("--host", "ADDRESS", "where to listen; * for every address", default="127.0.0.1")
     option("--port", "PORT", "the port to listen on", type=port, default=8470)
+    option("--metrics-port", "PORT", "serve /metrics there too, without TLS", type=port)
     option("--tokens", "FILE", "who may do what, in lines of TOKEN ROLE NAMESPACE", type=path)
     option("--kubernetes", "NAME", "use TokenReview, and keep keys in the Secret of this name")
     parser.switch("--allow-anonymous", "listen beyond loopback with neither of those")

@@ -5,13 +5,14 @@ from typing import Annotated, Any
 from fastapi import Depends, Header, Path, Request
 
 from warmstart_agent.manifest import ENTRY_ID, NAMESPACE, SHA256
-from warmstart_agent.store.layout import HOLDER
+from warmstart_agent.store.layout import HOLDER, POD_UID
 from warmstart_agent.store.service import HOLDER_HEADER
 from warmstart_server.access import Action, Caller, Gate, forbidden
 
 Namespace = Annotated[str, Path(pattern=f"^{NAMESPACE.pattern}$")]
 EntryId = Annotated[str, Path(pattern=f"^{ENTRY_ID.pattern}$")]
 Digest = Annotated[str, Path(pattern=f"^{SHA256.pattern}$")]
+PodUid = Annotated[str, Path(pattern=f"^{POD_UID.pattern}$")]
 Holder = Annotated[str | None, Header(alias=HOLDER_HEADER, pattern=f"^{HOLDER.pattern}$")]
 
 ENTRIES = "/namespaces/{namespace}/entries"
@@ -35,4 +36,5 @@ def _needs(action: Action) -> Any:
 Reader = Annotated[Caller, _needs(Action.READ)]
 Writer = Annotated[Caller, _needs(Action.WRITE)]
 Remover = Annotated[Caller, _needs(Action.REMOVE)]
+ReportReader = Annotated[Caller, _needs(Action.FOLLOW)]
 Pinner = Annotated[Caller, _needs(Action.PIN)]

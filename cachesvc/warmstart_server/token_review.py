@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from cachetools import TTLCache, cached
 
+from warmstart_agent.store.layout import POD_UID
 from warmstart_server.access import OF_A_POD, Action, Caller, Grant, unknown
 from warmstart_server.kube import Kube, Object
 
@@ -49,7 +50,8 @@ class TokenReview:
         for role in ("write", "read"):
             if f"{_GROUP}/{role}" in audiences:
                 account = _ACCOUNT.fullmatch(review["user"]["username"])
-                return Grant(account[0], OF_A_POD[role], account[1]) if account else None
+                pod_uid = _pod_uid(review["user"])
+                return account and Grant(account[0], OF_A_POD[role], account[1], pod_uid)
         return None
 
     def _is_allowed(self, user: Object, action: Action, namespace: str | None) -> bool:
@@ -61,7 +63,14 @@ class TokenReview:
         return bool(review.get("allowed"))
 
 
+def _pod_uid(user: Object) -> str | None:
+    uids = user.get("extra", {}).get("authentication.kubernetes.io/pod-uid", ())
+    return next(filter(POD_UID.fullmatch, uids), None)
+
+
 class _Manager:
+    pod_uid = None
+
     def __init__(self, name: str, is_allowed: Callable[[Action, str | None], bool]) -> None:
         self.name, self._is_allowed = name, is_allowed
 

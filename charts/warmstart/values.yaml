@@ -1,8 +1,9 @@
-# Warmstart's image: the operator, the cache service, and the agent for every vLLM pod.
 image:
+  # Warmstart's image: the operator, the cache service, and the agent for every vLLM pod.
   repository: vllm-warmstart
   # The default is the chart's version.
   tag: ""
+  # For the operator and the cache service.
   pullPolicy: IfNotPresent
 # For the operator and the cache service. A VllmDeployment names its own in its template.
 imagePullSecrets: []
@@ -13,10 +14,27 @@ vllmImage: vllm/vllm-openai:v0.32.0
 # The namespaces to work in; by default, all. They must exist, since each gets a Role.
 watchNamespaces: []
 
+monitoring:
+  # Labels by which your Prometheus selects the ServiceMonitors and the PrometheusRule.
+  labels: {}
+  serviceMonitors:
+    # Make a ServiceMonitor each for the service and the operator. Needs the Prometheus Operator.
+    enabled: false
+  alerts:
+    # Make a PrometheusRule. Needs the Prometheus Operator.
+    enabled: false
+    # Where your team reads the runbook. Each alert links to its section there.
+    runbookUrl: docs/runbook.md
+  dashboard:
+    # Make a ConfigMap with the Grafana dashboard.
+    enabled: true
+    # Labels by which Grafana's sidecar finds it.
+    labels: {grafana_dashboard: "1"}
+
 operator:
-  resources:
-    requests: {cpu: 50m, memory: 160Mi}
-    limits: {memory: 512Mi}
+  # As in a container.
+  resources: {requests: {cpu: 50m, memory: 160Mi}, limits: {memory: 512Mi}}
+  # As in a pod.
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -27,9 +45,9 @@ operator:
 cache:
   # More than one needs s3.bucket.
   replicas: 1
-  resources:
-    requests: {cpu: 100m, memory: 128Mi}
-    limits: {memory: 1Gi}
+  # As in a container.
+  resources: {requests: {cpu: 100m, memory: 128Mi}, limits: {memory: 1Gi}}
+  # As in a pod.
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -53,37 +71,42 @@ cache:
     # A Secret with signing-keys. By default the service makes a key.
     existingSecret: ""
 
-  # Entries that a VllmDeployment needs are kept regardless. "0" is no limit.
   retention:
-    # Since the last use.
+    # Since an entry's last use; "0" is no limit. What a VllmDeployment needs is kept regardless.
     maxAge: 90d
-    # On a volume, keep this well under its size.
+    # Of all entries; "0" is no limit. On a volume, keep this well under its size.
     maxSize: 15Gi
 
   limits:
+    # The largest blob that the service takes.
     blobSize: 16Gi
     # At once, for each replica. Each takes about 15 MiB of memory.
     uploads: 32
 
-  # Where entries are kept unless s3.bucket is set.
   persistence:
-    # Without a claim, entries last only as long as the service's pod.
+    # Keep entries on a claim, unless s3.bucket is set. Without one, they go with the service's pod.
     enabled: true
+    # The claim's size.
     size: 20Gi
     # The default is the cluster's default class.
     storageClass: ""
+    # A claim of your own, which `helm uninstall` leaves.
     existingClaim: ""
 
   s3:
+    # Keep entries in this bucket.
     bucket: ""
+    # Under this prefix. Two clusters must not share one.
     prefix: ""
     # For an S3-compatible server; the default is AWS.
     endpoint: ""
+    # The bucket's region.
     region: ""
     # auto, path or virtual.
     addressing: auto
     # AES256 or aws:kms; the default is the bucket's own.
     encryption: ""
+    # The key for aws:kms.
     kmsKey: ""
     # A Secret with the endpoint's ca.crt.
     caSecret: ""
@@ -98,6 +121,7 @@ cache:
     address: ""
     # A Secret with the password.
     existingSecret: ""
+    # The password's key in that Secret.
     passwordKey: password
     # If the Secret has this key too, it is Sentinel's password.
     sentinelPasswordKey: sentinel-password

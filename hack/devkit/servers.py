@@ -166,4 +166,5 @@ class CacheService(Server):
     def metric(self, name: str, **labels: str) -> float:
         families = text_string_to_metric_families(self.get("/metrics"))
         samples = (sample for family in families for sample in family.samples)
-        return next(s.value for s in samples if s[:2] == (f"warmstart_cache_{name}", labels))
+        names = (f"warmstart_cache_{name}", f"warmstart_{name}")
+        return next(s.value for s in samples if s.name in names and s.labels == labels)

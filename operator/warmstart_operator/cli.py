@@ -2,23 +2,28 @@
 
 import argparse
 import logging
-from functools import partial
 
 from warmstart_agent.options import Parser, namespace, path, port
 from warmstart_agent.store.address import service_url
 from warmstart_agent.store.link import Link
 from warmstart_operator.ca import CaCopier
 from warmstart_operator.cluster import Cluster
+from warmstart_operator.follower import Follower
+from warmstart_operator.metrics import Metrics
 from warmstart_operator.pins import Pinner
-from warmstart_operator.reconcile import reconcile
-from warmstart_operator.resource import Settings
+from warmstart_operator.reconcile import Reconciler
+from warmstart_operator.resource import Object, Settings
 from warmstart_operator.sightings import Sightings
 from warmstart_operator.watch import watch
-from warmstart_operator.work_queue import WorkQueue
+from warmstart_operator.work_queue import Key, WorkQueue
 
 _DESCRIPTION = """Reconcile VllmDeployment resources. The Helm chart runs this.
 
-It uses its pod's service account or, outside a cluster, the current kubeconfig."""
+It uses its pod's service account or, outside a cluster, the current kubeconfig.
+
+example:
+  warmstart operator --cache http://cache.warmstart.svc:8470 \\
+      --agent-image registry.example/vllm-warmstart:0.1.0 --vllm-image vllm/vllm-openai:v0.32.0"""
 
 
 def main(arguments: list[str]) -> int:
@@ -32,12 +37,21 @@ def main(arguments: list[str]) -> int:
         logging.getLogger(talkative).setLevel(logging.WARNING)
     cluster, sightings, namespaces = Cluster(), Sightings(), options.namespaces or []
     ca = CaCopier(cluster, *ca_place) if ca_place else None
-    pinner = Pinner(cluster, Link(url, options.token_file, ca.read if ca else str), namespaces)
+    link, metrics = Link(url, options.token_file, ca.read if ca else str), Metrics()
+    if options.metrics_port:
+        metrics.serve(options.metrics_port)
+    pinner = Pinner(cluster, link, namespaces)
     pinner.start()
     if ca:
         ca.start()
-    queue = WorkQueue(partial(reconcile, cluster, sightings, ca, settings))
-    watch(queue, sightings, pinner.wake, namespaces, options.health_port)
+    follower = Follower(cluster, link, lambda owner: queue.wake_from_thread(owner))
+    queue: WorkQueue = WorkQueue(Reconciler(cluster, sightings, follower, metrics, ca, settings))
+
+    def child_seen(owner: Key, child: Object, is_gone: bool) -> None:
+        sightings.note(owner, child, is_gone)
+        follower.note(owner, child, is_gone)
+
+    watch(queue, child_seen, pinner.wake, namespaces, options.health_port)
     return 0
 
 
@@ -50,6 +64,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.option("--ca-config-map", "NAMESPACE/NAME", "where the service's CA is", type=_place)
     parser.option("--namespaces", "A,B", "work only in these; by default, in all", type=_namespaces)
     parser.option("--health-port", "PORT", "serve /healthz on this port", type=port)
+    parser.option("--metrics-port", "PORT", "serve /metrics on this port", type=port)
     options = parser.parse_args(arguments)
     for name in ("cache", "agent_image", "vllm_image"):
         if not getattr(options, name):

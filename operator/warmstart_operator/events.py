@@ -1,11 +1,15 @@
-"""Kubernetes events, for a condition's transitions only."""
+"""Kubernetes events, for a condition's transitions and for starts that were no hit."""
 
 import logging
 from datetime import datetime
 
+from warmstart_agent.errors import Reason
+from warmstart_agent.report import Outcome
+from warmstart_agent.text import printable
 from warmstart_operator import names, pods
 from warmstart_operator.cluster import ApiError, Cluster
 from warmstart_operator.resource import Object, Resource
+from warmstart_operator.starts import Start
 from warmstart_operator.status import Condition
 
 _log = logging.getLogger(__name__)
@@ -19,12 +23,22 @@ def announce(
         for kind in ("Prewarmed", "Progressing")  # Ready only repeats the second
         if pods.condition(resource.body, kind).get("reason") != conditions[kind].reason
     }
-    for reason, condition in changed.items():
-        _log.info("%s/%s: %s: %s", resource.namespace, resource.name, reason, condition.message)
-        try:
-            cluster.create(_event(resource, condition, now.isoformat(timespec="seconds")))
-        except ApiError as error:
-            _log.warning("could not record an event: %s", error)
+    for condition in changed.values():
+        _record(cluster, resource, condition, now)
+
+
+def announce_miss(cluster: Cluster, resource: Resource, start: Start, now: datetime) -> None:
+    if start.report.outcome is not Outcome.HIT and start.report.reason != Reason.DISABLED:
+        message = printable(f"pod {start.pod}: {start.report}")
+        _record(cluster, resource, Condition(False, "CacheMiss", message, is_trouble=True), now)
+
+
+def _record(cluster: Cluster, resource: Resource, what: Condition, now: datetime) -> None:
+    _log.info("%s/%s: %s: %s", resource.namespace, resource.name, what.reason, what.message)
+    try:
+        cluster.create(_event(resource, what, now.isoformat(timespec="seconds")))
+    except ApiError as error:
+        _log.warning("could not record an event: %s", error)
 
 
 def _event(resource: Resource, condition: Condition, now: str) -> Object:

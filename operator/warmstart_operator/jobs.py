@@ -5,6 +5,7 @@ from dataclasses import replace
 from warmstart_operator import children, inputs, names, pods, prewarm
 from warmstart_operator.family import Family
 from warmstart_operator.memo import Revision
+from warmstart_operator.pod_phases import moment
 from warmstart_operator.prewarm import PoolResult, State, Wait
 from warmstart_operator.resource import Object
 
@@ -17,6 +18,7 @@ class Jobs:
         self._family, self._revision, self._now = family, revision, now
         self._resource = family.resource
         self.timers: list[float] = []
+        self.ended: list[tuple[PoolResult, float]] = []  # and the seconds that each took
 
     def advance(self) -> None:
         """Bring the revision's results up to date."""
@@ -59,6 +61,8 @@ class Jobs:
             result = self._judged(before, job, self._family.pods_of(job))
         if result.reason == prewarm.EVICTED and prewarm.has_ended(job, "Failed"):
             self._family.delete("Job", name)  # Kubernetes retries a disruption, not a deletion
+        if result.reason in prewarm.ENDINGS:
+            self.ended.append((result, _age(job, self._now)))
         return result
 
     def _judged(self, before: PoolResult, job: Object, job_pods: list[Object]) -> PoolResult:
@@ -82,6 +86,12 @@ class Jobs:
             message=message,
             waiting_since=since if waits else None,
         )
+
+
+def _age(job: Object, now: float) -> float:
+    ending = pods.condition(job, "Complete") or pods.condition(job, "Failed")
+    end = moment(ending["lastTransitionTime"]) if ending else now
+    return max(end - moment(job["metadata"]["creationTimestamp"]), 0)
 
 
 def _stuck_in_silence(job: Object, pod: Object) -> Object | None:

@@ -48,6 +48,7 @@ class Memo:
     retry: str = ""
     revisions: list[Revision] = field(default_factory=list)  # the current one first
     serving: Serving | None = None
+    last_start: Object = field(default_factory=dict)  # see starts.py
 
     @staticmethod
     def of(body: Object) -> "Memo":
@@ -57,6 +58,7 @@ class Memo:
                 stored["retry"],
                 [_revision(revision) for revision in stored["revisions"]],
                 stored["serving"] and Serving(**_known(Serving, stored["serving"])),
+                stored.get("last_start", {}),
             )
         except (KeyError, TypeError, ValueError):  # new, or restored without its status
             return Memo()

@@ -15,6 +15,7 @@ NAME_LABEL = f"{GROUP}/name"
 ROLE_LABEL = f"{GROUP}/role"
 POOL_LABEL = f"{GROUP}/pool"
 OWNER_ANNOTATION = f"{GROUP}/owner"  # the resource's whole name, which a label may not fit
+PHASES_ANNOTATION = f"{GROUP}/phases"
 RETRY_ANNOTATION = f"{GROUP}/retry"
 
 CONTAINER = "vllm"

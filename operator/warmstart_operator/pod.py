@@ -60,7 +60,7 @@ def _pod(resource: Resource, revision: Revision, agent_command: str) -> Object:
 
 
 def _identity(resource: Resource, agent_command: str) -> Object:
-    """The kubelet keeps both the token and the CA up to date under a running pod."""
+    """The kubelet keeps all of these up to date under a running pod."""
     writes = agent_command == "prewarm" or resource.spec["cache"]["mode"] == "ReadWrite"
     audience = f"{names.GROUP}/{'write' if writes else 'read'}"
     sources: list[Object] = [{"serviceAccountToken": {"path": "token", "audience": audience}}]
@@ -68,6 +68,8 @@ def _identity(resource: Resource, agent_command: str) -> Object:
         items = [{"key": names.CA_FILE, "path": names.CA_FILE}]
         # Optional: without the CA a pod compiles, which is better than not starting.
         sources.append({"configMap": {"name": name, "items": items, "optional": True}})
+    noted = {"fieldPath": f"metadata.annotations['{names.PHASES_ANNOTATION}']"}
+    sources.append({"downwardAPI": {"items": [{"path": "phases", "fieldRef": noted}]}})
     return {"name": "warmstart-identity", "projected": {"sources": sources}}
 
 
@@ -76,7 +78,7 @@ def _installer(revision: Revision) -> Object:
     return {
         "name": "warmstart",
         "image": revision.images["agent"],
-        "command": ["python3", "-m", "warmstart_agent.install", _AGENT],
+        "command": ["warmstart", "install", _AGENT],
         "resources": {"requests": resources, "limits": resources},
         "securityContext": _RESTRICTED | {"readOnlyRootFilesystem": True},
         "volumeMounts": [{"name": "warmstart", "mountPath": _ROOT}],
@@ -98,6 +100,7 @@ def _vllm(resource: Resource, revision: Revision, agent_command: str) -> Object:
         variables["WARMSTART_CA_FILE"] = f"{_IDENTITY}/{names.CA_FILE}"
     if agent_command == "run":
         variables["WARMSTART_CACHE_MODE"] = resource.spec["cache"]["mode"]
+        variables["WARMSTART_POD_PHASES"] = f"{_IDENTITY}/phases"
         variables["WARMSTART_DRAIN_TIMEOUT"] = str(_drain_seconds(resource.spec))
     health = {"httpGet": {"path": "/health", "port": names.PORT}, "timeoutSeconds": 5}
     container: Object = {

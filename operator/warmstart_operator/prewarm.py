@@ -29,6 +29,13 @@ _BY_EXIT_CODE = {
     ExitCode.WRONG_OUTPUT: (State.FAILED, "WrongOutput"),
     ExitCode.USAGE: (State.FAILED, "InvalidArguments"),
 }
+# Every reason with which a Job can end.
+ENDINGS = {
+    "Published": State.WARM,
+    NOT_SCHEDULED: State.COLD,
+    **{reason: state for state, reason in _BY_EXIT_CODE.values()},
+    **dict.fromkeys(("VllmFailed", "TimedOut", "OutOfDisk", "OutOfMemory"), State.FAILED),
+}
 _GO_ON = (
     f"Change the spec, set the annotation {names.RETRY_ANNOTATION} to a new value to try again, "
     "or set prewarm.policy to Never to roll out regardless."

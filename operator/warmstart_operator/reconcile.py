@@ -1,42 +1,60 @@
 """The one reconcile: read what is there, make what is missing, and say so in the status."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from warmstart_operator import children, inputs, names, status
 from warmstart_operator.ca import CaCopier
 from warmstart_operator.cluster import Cluster
-from warmstart_operator.events import announce
+from warmstart_operator.events import announce, announce_miss
 from warmstart_operator.family import Family, RefusedError
+from warmstart_operator.follower import Follower
 from warmstart_operator.jobs import Jobs
 from warmstart_operator.memo import Memo, Serving
+from warmstart_operator.metrics import Metrics
 from warmstart_operator.resource import Object, Resource, Settings
 from warmstart_operator.serving import keep_deployment, keep_service
 from warmstart_operator.sightings import Sightings
+from warmstart_operator.starts import Start, with_starts
 from warmstart_operator.status import Condition, Findings
+from warmstart_operator.work_queue import Key
 
 _REFUSED_RETRY_SECONDS = 30  # nothing wakes us when a quota is raised or a namesake goes
 _RESYNC_SECONDS = 300  # a watch that had to start afresh does not say what was deleted meanwhile
 
 
-def reconcile(
-    cluster: Cluster,
-    sightings: Sightings,
-    ca: CaCopier | None,
-    settings: Settings,
-    namespace: str,
-    name: str,
-) -> float | None:
-    """Returns the seconds after which to look again, if no event says so before."""
-    body = cluster.get(names.KIND, namespace, name)
-    if body is None or body["metadata"].get("deletionTimestamp"):
-        return None  # Kubernetes deletes the children, so we need no finalizer
-    if ca:
-        ca.copy_to(namespace)
-    return _Pass(cluster, Family(cluster, sightings, Resource(body, settings))).run()
+@dataclass(frozen=True)
+class Reconciler:
+    cluster: Cluster
+    sightings: Sightings
+    follower: Follower
+    metrics: Metrics
+    ca: CaCopier | None
+    settings: Settings
+
+    def __call__(self, namespace: str, name: str) -> float | None:
+        """Returns the seconds after which to look again, if no event says so before."""
+        return self.metrics.reconciling((namespace, name), lambda: self._run((namespace, name)))
+
+    def _run(self, key: Key) -> float | None:
+        body, starts = self.cluster.get(names.KIND, *key), self.follower.arrived(key)
+        delay = None
+        if body is None or body["metadata"].get("deletionTimestamp"):
+            self.metrics.forget(key)  # Kubernetes deletes the children, so we need no finalizer
+        else:
+            if self.ca:
+                self.ca.copy_to(key[0])
+            family = Family(self.cluster, self.sightings, Resource(body, self.settings))
+            delay = _Pass(self.cluster, family, self.metrics, starts).run()
+        self.follower.recorded(key, starts)
+        return delay
 
 
 class _Pass:
-    def __init__(self, cluster: Cluster, family: Family) -> None:
+    def __init__(
+        self, cluster: Cluster, family: Family, metrics: Metrics, starts: list[Start]
+    ) -> None:
+        self._metrics, self._starts = metrics, starts
         self._cluster, self._family, self._resource = cluster, family, family.resource
         self._now = datetime.now(UTC)
         self._memo = Memo.of(self._resource.body)
@@ -99,7 +117,15 @@ class _Pass:
         resource = self._resource
         conditions = status.conditions(resource, self._found)
         new = status.status(resource, self._found, conditions, self._now)
+        new |= with_starts(resource.status, self._memo, self._starts)
         new |= {"images": self._revision.images, "memo": self._memo.encode()}
         if new != resource.status:
             self._cluster.set(resource.body, {"/status": new}, "status")
             announce(self._cluster, resource, conditions, self._now)
+        # Only what is in the status now, or a second try would count it again.
+        for start in self._starts:
+            announce_miss(self._cluster, resource, start, self._now)
+        for result, seconds in self._jobs.ended:
+            if result in self._revision.pools:
+                self._metrics.count_prewarm(result, seconds)
+        self._metrics.show((resource.namespace, resource.name), new)

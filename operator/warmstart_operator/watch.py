@@ -10,8 +10,8 @@ from typing import Any, cast
 import kopf
 
 from warmstart_operator import names
-from warmstart_operator.sightings import Sightings
-from warmstart_operator.work_queue import WorkQueue
+from warmstart_operator.resource import Object
+from warmstart_operator.work_queue import Key, WorkQueue
 
 _CHILDREN = (
     ("apps", "v1", "deployments"),
@@ -23,7 +23,7 @@ _CHILDREN = (
 
 def watch(
     queue: WorkQueue,
-    sightings: Sightings,
+    child_seen: Callable[[Key, Object, bool], None],
     any_resource_changed: Callable[[], None],
     namespaces: list[str],
     health_port: int | None,
@@ -52,7 +52,7 @@ def watch(
     async def child_changed(event: kopf.RawEvent, meta: kopf.Meta, **_: Any) -> None:
         if name := meta.annotations.get(names.OWNER_ANNOTATION):
             owner = (meta["namespace"], name)
-            sightings.note(owner, dict(event["object"]), is_gone=event["type"] == "DELETED")
+            child_seen(owner, dict(event["object"]), event["type"] == "DELETED")
             queue.wake(owner)
 
     for child in _CHILDREN:

@@ -1,8 +1,9 @@
-"""Runs one reconcile at a time for each resource, and tries failed ones again."""
+"""Runs one step at a time for each object, and tries failed ones again."""
 
 import asyncio
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 Key = tuple[str, str]  # a namespace and a name
@@ -14,12 +15,19 @@ _log = logging.getLogger(__name__)
 
 
 class WorkQueue:
-    def __init__(self, reconcile: Callable[[str, str], float | None]) -> None:
-        self._reconcile = reconcile
+    def __init__(self, step: Callable[[str, str], float | None]) -> None:
+        self._step = step
+        self._threads = ThreadPoolExecutor(_WORKERS)
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._slots = asyncio.Semaphore(_WORKERS)
         self._workers: dict[Key, tuple[asyncio.Event, asyncio.Task[None]]] = {}
 
+    def wake_from_thread(self, key: Key) -> None:
+        if self._loop:
+            self._loop.call_soon_threadsafe(self.wake, key)
+
     def wake(self, key: Key) -> None:
+        self._loop = asyncio.get_running_loop()
         if key in self._workers:
             self._workers[key][0].set()
         else:
@@ -32,7 +40,7 @@ class WorkQueue:
             try:
                 async with self._slots:
                     woken.clear()
-                    delay = await asyncio.to_thread(self._reconcile, *key)
+                    delay = await asyncio.wrap_future(self._threads.submit(self._step, *key))
                 backoff = 0.25
             except Exception as error:
                 delay = backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)

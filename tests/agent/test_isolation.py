@@ -5,8 +5,7 @@ import subprocess
 import sys
 from importlib.metadata import distribution
 
-from support.paths import CASES, ROOT
-from warmstart_agent.install import install
+from support.paths import CASES, ROOT, WARMSTART
 
 AGENT = ROOT / "cachesvc/warmstart_agent"
 
@@ -24,7 +23,7 @@ def test_the_agent_imports_only_the_standard_library_and_what_vllm_installs():
 
 
 def test_the_init_containers_copy_runs_with_no_packages_installed(tmp_path):
-    install(tmp_path)
+    subprocess.run([WARMSTART, "install", tmp_path], check=True)
     command = [sys.executable, "-S", tmp_path, "run", "--", "echo", "hello"]
     assert subprocess.run(command, capture_output=True, text=True).stdout == "hello\n"
 

@@ -4,17 +4,10 @@ import pytest
 import yaml
 
 from devkit.kube import CHART
-from devkit.local import CheckError, run
-from support.needs import need_programs
+from devkit.local import CheckError
+from support.chart import render
 from support.paths import ROOT
 from warmstart_agent import __version__
-
-
-def render(*values):
-    need_programs("helm")
-    flags = [f"--set={value}" for value in values]
-    text = run("helm", "template", "warmstart", CHART, "--kube-version=1.34.0", *flags)
-    return {(item["kind"], item["metadata"]["name"]): item for item in yaml.safe_load_all(text)}
 
 
 def test_with_no_values_the_store_is_a_volume():
@@ -68,3 +61,14 @@ def test_the_chart_has_the_packages_version_and_the_repositorys_crd():
     assert chart["version"] == chart["appVersion"] == __version__
     crd = "crds/vllmdeployments.yaml"
     assert (CHART / crd).read_text() == (ROOT / crd).read_text(), f"cp {crd} {CHART / 'crds'}"
+
+
+def test_the_aws_example_gives_the_service_an_identity_and_no_keys():
+    objects = render(file=ROOT / "examples/aws-s3-values.yaml")
+    account = objects["ServiceAccount", "warmstart-cache"]["metadata"]
+    pod = objects["Deployment", "warmstart-cache"]["spec"]["template"]["spec"]
+    assert "eks.amazonaws.com/role-arn" in account["annotations"]
+    assert (pod["serviceAccountName"], pod["containers"][0].get("envFrom")) == (
+        account["name"],
+        None,
+    )

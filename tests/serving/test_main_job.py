@@ -1,15 +1,17 @@
 """Real vLLM, on its default compile path, against the service on real S3 and Redis."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
-from devkit.local import free_port
+from devkit.local import free_port, run, wait_for
 from devkit.models import variant_of
 from devkit.starts import Starter
 from support.entries import everything_stored
 from support.models import SECRETS, journal_of, reference_tokens
+from support.prometheus import panel_queries, scraping
 
 # All that may differ in a new pod. Starter also changes the home, the work directory and the port.
 OTHER_ARGUMENTS = [
@@ -30,7 +32,13 @@ OTHER_VARIABLES = {
 
 
 @pytest.fixture(scope="module")
-def two_models(tiny, service, tmp_path_factory):
+def prometheus(service, tmp_path_factory):
+    with scraping(tmp_path_factory.mktemp("prometheus"), [f"127.0.0.1:{service.port}"]) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def two_models(tiny, service, prometheus, tmp_path_factory):
     """They have equal shapes and weights, and differ in a constant that is compiled in."""
     scratch = tmp_path_factory.mktemp("two")
     models = [tiny, variant_of(tiny, scratch / "other", rms_norm_eps=1.0)]
@@ -67,6 +75,33 @@ def test_each_model_hits_its_own_graph(two_models):
 def test_a_hit_imports_in_its_three_processes_at_once(two_models):
     for start in two_models.warm:
         assert len(journal_of(start).events("spare-used")) == 2, start.report["message"]
+
+
+def test_the_phases_tell_a_compile_from_a_load(two_models):
+    for start, absent in (
+        (two_models.cold[0], {"load"}),
+        (two_models.warm[0], {"tracing", "compile"}),
+    ):
+        phases = start.report["phases"]
+        assert {name for name in phases if not phases[name]} - {"restore"} == absent | {"capture"}
+        assert sum(phases.values()) == pytest.approx(start.report["ready_seconds"])
+
+
+def test_prometheus_has_these_starts_for_the_dashboard(two_models, prometheus):
+    starts = "sum(warmstart_start_duration_seconds_count)"
+    wait_for("four starts", lambda: prometheus.value(starts) == 4, 30)
+    saved = sum(start.report["saved_seconds"] for start in two_models.warm)
+    assert prometheus.value("warmstart_start_saved_seconds_total") == pytest.approx(saved)
+    assert saved > 0
+    of_starts = [(title, query) for title, query in panel_queries() if "warmstart_start_" in query]
+    assert of_starts
+    assert [title for title, query in of_starts if not prometheus.query(query)] == []
+
+
+def test_the_doctor_finds_this_vllm_sound(service):
+    found = json.loads(run("warmstart", "doctor", "--json", f"--cache={service.url}"))
+    not_ok = {one["check"]: one["status"] for one in found["checks"] if one["status"] != "ok"}
+    assert not_ok == {"gpu": "skipped"}, found
 
 
 def test_the_model_at_another_path_finds_its_own_graph_by_its_signature(

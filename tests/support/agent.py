@@ -19,7 +19,7 @@ class Agent:
         self.store, self.report_file = folder / "store", folder / "report.json"
         self.wrapper = []  # words before the command
         self.variables = {
-            "PATH": f"{STANDIN / 'bin'}:{os.environ['PATH']}",
+            "PATH": f"{STANDIN / 'bin'}:{os.path.dirname(WARMSTART)}:{os.environ['PATH']}",
             "PYTHONPATH": str(STANDIN),
             "XDG_CACHE_HOME": str(folder / "home"),
             "WARMSTART_CACHE": str(self.store),
@@ -38,6 +38,21 @@ class Agent:
         command, environment = self.command(name, arguments), self.environment(variables)
         return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
 
+    def ask(self, *arguments, given=None, **variables):
+        """Runs one of the commands that start no vLLM."""
+        options = {"env": self.environment(variables), "capture_output": True, "text": True}
+        return subprocess.run(
+            [WARMSTART, *map(str, arguments)], input=given, timeout=120, **options
+        )
+
+    def install(self, package, version):
+        """Makes the stand-in's Python seem to have it."""
+        site = self.folder / "site"
+        for old in site.glob(f"{package}-*"):
+            old.rmdir()
+        (site / f"{package}-{version}.dist-info").mkdir(parents=True)
+        self.variables["PYTHONPATH"] = f"{site}:{STANDIN}"
+
     @contextmanager
     def serving(self, *arguments, model="m", **variables):
         self.report_file.unlink(missing_ok=True)
@@ -51,8 +66,11 @@ class Agent:
 
     def serve(self, *arguments, until="ready in", **options):
         with self.serving(*arguments, **options):
-            wait_for(f"{until!r} in the log", lambda: until in self.log, 30, 0.02)
+            self.wait_for(until)
         return self.report
+
+    def wait_for(self, text):
+        wait_for(f"{text!r} in the log", lambda: text in self.log, 30, 0.02)
 
     def tokens(self, **more):
         endpoint = Endpoint(parse_serve_command(self.command("run")[3:]))

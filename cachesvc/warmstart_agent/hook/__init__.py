@@ -86,5 +86,20 @@ def _patch(module: ModuleType) -> None:
     patches.apply(_PATCHES[module.__name__], module)
 
 
+def try_patches() -> None:
+    """For `warmstart doctor`. The journal then says what was not recognised."""
+    from importlib import import_module
+
+    from warmstart_agent.hook import session
+
+    for name in ("vllm.plugins", "vllm.v1.worker.gpu_worker", "vllm.compilation.decorators"):
+        try:
+            import_module(name)
+        except ModuleNotFoundError as error:
+            if not (error.name or "").startswith("vllm."):
+                raise
+            session.unsupported(error)
+
+
 def activate() -> None:
     sys.meta_path.insert(0, FINDER)

@@ -33,7 +33,7 @@ class _Graph:
         self.start_afresh()
         self.refusal: CacheError | None = None
         self.shareable = True
-        self.check_seconds = 0.0
+        self.check_seconds = self.tracing_seconds = 0.0
         self.signature: signature.Signature = {}
         self.scope: dict[str, Any] | None = None
         workspace.record("graph-begun")
@@ -110,7 +110,9 @@ class _Graph:
             reason=refusal.reason if refusal else Reason.RESTORED,
             message=str(refusal or ""),
             artifact=self.artifact.name,
-            seconds=time.monotonic() - self.began,
+            at=(now := time.monotonic()),
+            seconds=now - self.began,
+            tracing_seconds=self.tracing_seconds,
             check_seconds=self.check_seconds,
         )
 
@@ -205,6 +207,11 @@ def place_pieces(compilation_config: Any, traced_graph: Any) -> None:
             graph.signature["trace"] = trace
         graph.choose()
     compilation_config.cache_dir = str(graph.artifact.pieces)
+
+
+def note_traced() -> None:
+    if (graph := _current.get()) and not graph.tracing_seconds:
+        graph.tracing_seconds = time.monotonic() - graph.began
 
 
 def compiling_afresh() -> bool:

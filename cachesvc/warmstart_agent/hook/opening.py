@@ -28,11 +28,11 @@ def before_vllm() -> None:
 
 def _start_spares(_: str) -> None:
     """The forecast comes with the look-up, a moment after we began."""
-    is_over = workspace.gate.exists()
-    if not workspace.forecast.exists():
-        FINDER.at_each_import = [] if is_over else FINDER.at_each_import
+    is_over, has_come = workspace.gate.exists(), workspace.forecast.exists()
+    if is_over or has_come:
+        FINDER.at_each_import = []
+    if not has_come:
         return
-    FINDER.at_each_import = []
     try:
         forecast = json.loads(workspace.forecast.read_bytes())
         for node in forecast["processes"] if forecast["pid"] == os.getpid() else ():

@@ -8,7 +8,7 @@ import time
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from warmstart_agent.hook import FINDER, LATER_VARIABLES, overlaps, session
+from warmstart_agent.hook import FINDER, LATER_VARIABLES, overlaps, session, timing
 from warmstart_agent.hook.session import workspace
 from warmstart_agent.kinds import INDUCTOR
 
@@ -47,12 +47,11 @@ def time_weights(worker: Any) -> None:
     stock = worker.Worker.load_model
 
     @functools.wraps(stock)
-    def load_model(*args: Any, **kwargs: Any) -> Any:
+    def load_model(self: Any, *args: Any, **kwargs: Any) -> Any:
         workspace.record("loading-weights")
         overlaps.hash_triton_meanwhile()
-        began = time.monotonic()
-        result = stock(*args, **kwargs)
-        workspace.record("weights", seconds=time.monotonic() - began)
+        result = timing.timed("weights", stock)(self, *args, **kwargs)
+        timing.time_what_follows(self)
         FINDER.at_each_import = []  # what compiling imports, a hit does not need
         return result
 
@@ -174,6 +173,7 @@ def redirect_graphs(decorators: Any) -> None:
     if not hasattr(BundledAOTAutogradSerializableCallable, "finalize_loading"):
         BundledAOTAutogradSerializableCallable.finalize_loading = lambda *_: None
     module_paths.track()
+    timing.at_end_of_tracing(graphs.note_traced)
     wrapper.__init__ = init
     VllmBackend.__call__ = compile_pieces
     decorators._try_load_aot_compiled_fn = load

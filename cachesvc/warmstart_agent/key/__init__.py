@@ -11,7 +11,7 @@ from warmstart_agent.digests import digest
 from warmstart_agent.key import harmless
 from warmstart_agent.key.hardware import hardware
 from warmstart_agent.key.redaction import redacted
-from warmstart_agent.key.software import Installation
+from warmstart_agent.key.software import Installation, is_cpu_build
 from warmstart_agent.serve_command import ServeCommand
 
 # Raise this when the hook's artifacts change meaning: older entries then simply miss.
@@ -44,7 +44,7 @@ def launch_key(
             "version": _KEY_VERSION,
             "software": software,
             "hardware": hardware(
-                cpu_build="+cpu" in software.get("vllm", ""), several_ranks=command.several_ranks
+                cpu_build=is_cpu_build(software), several_ranks=command.several_ranks
             ),
             "model": {"name": redacted(command.model), "config": _local_config(command.model)},
             "arguments": redacted(harmless.significant_arguments(command.options)),

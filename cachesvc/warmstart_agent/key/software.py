@@ -15,7 +15,11 @@ from urllib.parse import unquote, urlsplit
 from warmstart_agent.errors import CacheError, Reason, cause
 
 _OURSELVES = "vllm-warmstart"  # the key's own version says when an upgrade must miss
-_PROBE = "import json, sys; print(json.dumps([sys.version.split()[0], sys.prefix, sys.path[1:]]))"
+# Debian's default scheme points into /usr/local, where its headers are not.
+_PROBE = (
+    "import json, sys, sysconfig; print(json.dumps([sys.version.split()[0], sys.prefix, "
+    "sys.path[1:], sysconfig.get_path('include', 'posix_prefix')]))"
+)
 _CODE_SUFFIXES = (".py", ".so")
 
 
@@ -24,6 +28,8 @@ class Installation:
     python: str
     prefix: str
     path: list[Path]
+    interpreter: str = sys.executable
+    headers: Path = Path()
 
     @staticmethod
     def of(program: str) -> "Installation":
@@ -32,11 +38,11 @@ class Installation:
             answer = subprocess.run(
                 [interpreter, "-c", _PROBE], capture_output=True, check=True, timeout=30
             )
-            python, prefix, path = json.loads(answer.stdout.splitlines()[-1])
+            python, prefix, path, headers = json.loads(answer.stdout.splitlines()[-1])
         except (OSError, ValueError, IndexError, subprocess.SubprocessError) as error:
             message = f"cannot inspect vLLM's Python, {interpreter}: {cause(error)}"
             raise CacheError(Reason.UNSUPPORTED_VLLM, message) from None
-        return Installation(python, prefix, [Path(entry) for entry in path])
+        return Installation(python, prefix, list(map(Path, path)), interpreter, Path(headers))
 
     def find(self, relative: str) -> Path | None:
         return next((root / relative for root in self.path if (root / relative).is_file()), None)
@@ -51,6 +57,10 @@ class Installation:
                 if name != _OURSELVES and name not in packages:
                     packages[name] = f"{version} {_contents(metadata)}".strip()
         return packages
+
+
+def is_cpu_build(software: dict[str, str]) -> bool:
+    return "+cpu" in software.get("vllm", "")
 
 
 def is_python(program: str | Path) -> bool:

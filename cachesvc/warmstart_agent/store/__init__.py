@@ -1,12 +1,13 @@
 """Where entries are kept: a folder, or a cache service."""
 
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, Protocol
 
 from warmstart_agent.manifest import Manifest
 
 CHUNK = 1 << 20
 ANSWER_SECONDS = 4  # for a look-up, or a download's first byte: vLLM's imports take longer
+SEARCH_SECONDS = 30  # for the nearest entry, which no start waits for
 
 
 class Readable(Protocol):
@@ -22,6 +23,9 @@ class Store(Protocol):
     def find(self, signature: str) -> Manifest:
         """A current entry, of any launch key, that has a graph of this signature."""
 
+    def nearest(self, inputs: dict[str, Any]) -> Manifest:
+        """The current entry whose launch key's inputs are most like these."""
+
     def manifest(self, entry_id: str) -> Manifest: ...
 
     def open_blob(self, entry_id: str, sha256: str) -> AbstractContextManager[Readable]:
@@ -34,3 +38,8 @@ class Store(Protocol):
 
     def quarantine(self, entry_id: str, why: str) -> None:
         """Hide the entry from look-ups for a while."""
+
+    def try_writing(self) -> None:
+        """It leaves nothing behind."""
+
+    def send_report(self, report: bytes) -> None: ...

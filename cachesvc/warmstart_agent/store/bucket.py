@@ -2,14 +2,16 @@
 
 import json
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 from warmstart_agent.errors import CacheError, Reason
 from warmstart_agent.manifest import ENTRY_ID, SHA256, Manifest
 from warmstart_agent.store import Readable, layout
+from warmstart_agent.store.nearest import nearest_key
 from warmstart_agent.store.objects import Bucket, reaching, read_small, write_small
 
 # Long enough to outlast a rollout; short enough that an entry blamed by chance comes back.
@@ -29,6 +31,9 @@ class BucketStore:
         self._bucket, self._namespace, self._signer = bucket, namespace, signer
 
     def lookup(self, launch_key: str) -> Manifest:
+        return self._current(launch_key)
+
+    def _current(self, launch_key: str) -> Manifest:
         entry_id = self.pointed_at(launch_key)
         if entry_id is None:
             raise CacheError(Reason.NO_ENTRY, f"no entry for launch key {launch_key[:12]}")
@@ -42,6 +47,12 @@ class BucketStore:
 
     def find(self, signature: str) -> Manifest:
         return having_graph(signature, self.key_of_graph(signature), self.lookup)
+
+    def nearest(self, inputs: dict[str, Any]) -> Manifest:
+        def inputs_of(launch_key: str) -> dict[str, Any]:
+            return self._current(launch_key).inputs  # not lookup, which may count as a use
+
+        return self._current(nearest_key(self._bucket, self._namespace, inputs, inputs_of))
 
     def key_of_graph(self, signature: str) -> str | None:
         """Only a hint, which the entry itself must bear out."""
@@ -117,6 +128,16 @@ class BucketStore:
     def quarantine(self, entry_id: str, why: str) -> None:
         note = {"until": time.time() + QUARANTINE_SECONDS, "why": why}
         self._write(entry_id, layout.QUARANTINE, json.dumps(note).encode())
+
+    def try_writing(self) -> None:
+        """As an entry's part, so that retention sweeps one that could not be removed."""
+        entry_id = uuid.uuid4().hex
+        self.note_use(entry_id)
+        with reaching(self._bucket):
+            self._bucket.delete(self._name(entry_id, layout.USED))
+
+    def send_report(self, report: bytes) -> None:
+        """Only a service has metrics to keep."""
 
     def refuse_quarantined(self, entry_id: str) -> None:
         data = self._read(entry_id, layout.QUARANTINE)

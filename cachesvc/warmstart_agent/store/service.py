@@ -1,9 +1,11 @@
 """A namespace's entries behind the cache service."""
 
+import json
 from contextlib import AbstractContextManager
+from typing import Any
 
 from warmstart_agent.manifest import MAX_MANIFEST_BYTES, Manifest
-from warmstart_agent.store import ANSWER_SECONDS, Readable
+from warmstart_agent.store import ANSWER_SECONDS, SEARCH_SECONDS, Readable
 from warmstart_agent.store.link import Link
 
 HOLDER_HEADER = "Warmstart-Holder"
@@ -19,6 +21,10 @@ class ServiceStore:
 
     def find(self, signature: str) -> Manifest:
         return self._manifest_at(f"graphs/{signature}")
+
+    def nearest(self, inputs: dict[str, Any]) -> Manifest:
+        found = self._link.call("POST", f"{self._base}/nearest", inputs, SEARCH_SECONDS)
+        return Manifest.decode(json.dumps(found).encode())
 
     def manifest(self, entry_id: str) -> Manifest:
         return self._manifest_at(f"entries/{entry_id}/manifest")
@@ -36,6 +42,12 @@ class ServiceStore:
     def quarantine(self, entry_id: str, why: str) -> None:
         data = why.encode()
         self._link.put(f"{self._base}/entries/{entry_id}/quarantine", data, len(data))
+
+    def try_writing(self) -> None:
+        self._link.put(f"{self._base}/probe", b"", 0)
+
+    def send_report(self, report: bytes) -> None:
+        self._link.put(f"{self._base}/reports", report, len(report))
 
     def _manifest_at(self, path: str) -> Manifest:
         with self._get(path) as content:

@@ -1,7 +1,6 @@
 """`warmstart cache`: its options, and how results and errors come out."""
 
 import json
-import signal
 from argparse import Namespace
 
 from warmstart_agent.errors import CacheError, CommandError
@@ -10,7 +9,8 @@ from warmstart_agent.options import Parser, duration, namespace, path, size
 from warmstart_agent.settings import add_cache_options
 from warmstart_agent.store.address import locate
 from warmstart_agent.store.link import Link
-from warmstart_agent.upkeep import Keeper, commands, views
+from warmstart_agent.text import table
+from warmstart_agent.upkeep import Keeper, commands
 from warmstart_agent.upkeep.keepers import BucketKeeper, ServiceKeeper
 
 _COMMANDS = {
@@ -23,14 +23,14 @@ _COMMANDS = {
     "import": (commands.bring_in, "Publish the entries of an exported file.", "all.tar"),
 }
 _IDS: dict[str, int | str] = {"show": 1, "rm": "+", "verify": "*", "export": "*"}
-_INTERRUPTED = 130
 
 
 def main(arguments: list[str]) -> int:
     name = arguments[0] if arguments else ""
     if name in ("-h", "--help"):
         print("usage: warmstart cache COMMAND [--help] ...\n")
-        print(views.table(("", known, summary) for known, (_, summary, _) in _COMMANDS.items()))
+        print(table(("", known, summary) for known, (_, summary, _) in _COMMANDS.items()))
+        print("\nexample:\n  warmstart cache ls --cache https://cache.example:8470 --token-file t")
         return 0
     if name not in _COMMANDS:
         problem = f"unknown command {name!r}" if name else "no command"
@@ -44,9 +44,6 @@ def main(arguments: list[str]) -> int:
             )
     except CacheError as error:
         raise CommandError(f"{error} ({error.reason})", commands.FAILED) from None
-    except KeyboardInterrupt:
-        return _INTERRUPTED
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as for `| head`
     print(json.dumps(result.document, indent=2) if options.json else result.text)
     return result.code
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from warmstart_agent.archive import copy_verified
 from warmstart_agent.errors import CacheError, CommandError, Reason, cause
 from warmstart_agent.manifest import Manifest
+from warmstart_agent.text import table
 from warmstart_agent.upkeep import Keeper, Policy, Removal, State, Summary, transfer, views
 from warmstart_agent.upkeep.transfer import Show
 
@@ -67,7 +68,7 @@ def verify(keeper: Keeper, options: Namespace, show: Show) -> Result:
             damaged.append(place | {"reason": error.reason, "message": str(error)})
     rows = [("NAMESPACE", "ID", "REASON", "MESSAGE"), *(tuple(one.values()) for one in damaged)]
     checked = views.amount(len(entries), sum(entry.size for entry in entries))
-    lines = [views.table(rows)] if damaged else []
+    lines = [table(rows)] if damaged else []
     text = "\n".join([*lines, f"checked {checked}: {len(damaged) or 'none'} damaged"])
     return Result({"checked": len(entries), "damaged": damaged}, text, FAILED if damaged else 0)
 

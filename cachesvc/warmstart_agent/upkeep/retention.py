@@ -104,9 +104,9 @@ class Collector:
     def _sweep(self, found: Survey, idle_before: float) -> None:
         current = {(e.namespace, e.launch_key) for e in found.entries.values() if e.launch_key}
         with reaching(self._bucket):
-            for claim in found.unpinned_claims:
-                if claim.modified < idle_before:
-                    self._bucket.delete(claim.name)
+            for note in found.short_lived:
+                if note.modified < idle_before:
+                    self._bucket.delete(note.name)
             for (namespace, signature), hint in found.graphs.items():
                 if hint.modified < idle_before:
                     launch_key = self._store(namespace).key_of_graph(signature)

@@ -42,7 +42,7 @@ class Survey:
     dangling: dict[Place, str] = field(default_factory=dict)  # and what each names
     graphs: dict[Place, Listed] = field(default_factory=dict)  # by signature
     pinned_keys: set[Place] = field(default_factory=set)
-    unpinned_claims: list[Listed] = field(default_factory=list)
+    short_lived: list[Listed] = field(default_factory=list)  # reports, and claims with no pin
 
 
 def survey(bucket: Bucket, namespace: str | None = None) -> Survey:
@@ -60,7 +60,9 @@ def survey(bucket: Bucket, namespace: str | None = None) -> Survey:
                 if (name["namespace"], name["holder"]) in pins:
                     found.pinned_keys.add((name["namespace"], name["key"]))
                 else:
-                    found.unpinned_claims.append(listed)
+                    found.short_lived.append(listed)
+            elif layout.REPORT.fullmatch(listed.name):
+                found.short_lived.append(listed)
     _follow_pointers(bucket, found)
     return found
 

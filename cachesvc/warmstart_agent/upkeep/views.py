@@ -1,26 +1,14 @@
 """What `warmstart cache` prints for people."""
 
 import json
-from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from warmstart_agent.log import counted, megabytes
 from warmstart_agent.manifest import Manifest
+from warmstart_agent.text import table
 from warmstart_agent.upkeep import Collection, Removal, Summary
 
 _SHORT_ID = 12
-
-
-def table(rows: Iterable[Sequence[object]]) -> str:
-    cells = [[_printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def _printable(value: object) -> str:
-    """Any pod can name its model, and must not steer an administrator's terminal."""
-    text = "-" if value is None else str(value)
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def listing(entries: list[Summary]) -> str:

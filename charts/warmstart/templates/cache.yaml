@@ -16,6 +16,7 @@ spec:
     {{- include "warmstart.selector" $cache | nindent 4 }}
   ports:
     - {name: http, port: 8470, targetPort: http}
+    - {name: metrics, port: 9090, targetPort: metrics}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -36,6 +37,7 @@ spec:
           args:
             - server
             - --host=*
+            - --metrics-port=9090
             - --kubernetes={{ include "warmstart.name" . }}-cache
             - --max-age={{ .Values.cache.retention.maxAge }}
             - --max-size={{ .Values.cache.retention.maxSize }}
@@ -91,6 +93,7 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: 8470}
+            - {name: metrics, containerPort: 9090}
           {{- $secrets := dict "signing" $keys "tls" (ternary $tls.existingSecret "" $tls.enabled) "s3-ca" $s3.caSecret "redis-ca" $redis.caSecret }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}

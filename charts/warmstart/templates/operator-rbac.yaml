@@ -22,6 +22,9 @@ rules:
   - apiGroups: [warmstart.dev]
     resources: [vllmdeployments/status]
     verbs: [patch]
+  - apiGroups: [warmstart.dev]
+    resources: [startreports] # no object of Kubernetes: the cache service asks about it
+    verbs: [get]
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [get, list, watch, create, patch]
@@ -33,7 +36,7 @@ rules:
     verbs: [get, list, watch, create, patch]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch] # one annotation, from which a pod learns its own phases
   - apiGroups: [""]
     resources: [events]
     verbs: [list, create]

@@ -1,4 +1,14 @@
 {{- $operator := list . "operator" }}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "warmstart.metadata" $operator | nindent 2 }}
+spec:
+  selector:
+    {{- include "warmstart.selector" $operator | nindent 4 }}
+  ports:
+    - {name: metrics, port: 9090, targetPort: metrics}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -25,8 +35,10 @@ spec:
             - --namespaces={{ uniq . | join "," }}
             {{- end }}
             - --health-port=8080
+            - --metrics-port=9090
           ports:
             - {name: http, containerPort: 8080}
+            - {name: metrics, containerPort: 9090}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             - {name: identity, mountPath: /identity, readOnly: true}

@@ -2,6 +2,9 @@
 
 STANDIN_KERNEL   what to write in the file: good, crash, hang, kill-agent, fail-requests or garbage
 STANDIN_EXIT     exit with this code before serving
+STANDIN_EXIT_LATE  the same, after the warm-up
+STANDIN_WARM_UP  seconds that the warm-up takes, and graph capture too
+STANDIN_COMPILE  seconds that compiling takes
 STANDIN_WEIGHTS  seconds that loading the weights takes
 STANDIN_MEMORY   megabytes that they take
 STANDIN_ELSEWHERE  listen on this socket, and not where the arguments say
@@ -16,6 +19,7 @@ import os
 import signal
 import socket
 import sys
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -49,7 +53,10 @@ def main():
     if late := os.environ.get("STANDIN_SPAWN"):
         Handler.engine = spawning.start_engine(json.loads(late))
     Worker().load_model(float(os.environ.get("STANDIN_WEIGHTS", 0)))
-    kernel = _load_or_compile()
+    warm_up = float(os.environ.get("STANDIN_WARM_UP", 0))
+    kernel = Worker().compile_or_warm_up_model(warm_up, _load_or_compile)
+    if code := os.environ.get("STANDIN_EXIT_LATE"):
+        sys.exit(int(code))
     if kernel == "crash":
         os.kill(os.getpid(), signal.SIGSEGV)
     if kernel == "kill-agent":
@@ -71,6 +78,7 @@ def _load_or_compile():
     kernel = Path(os.environ["TRITON_CACHE_DIR"], "kernel", "code")
     if kernel.exists():
         return kernel.read_text()
+    time.sleep(float(os.environ.get("STANDIN_COMPILE", 0)))
     kernel.parent.mkdir(parents=True)
     kernel.write_text(os.environ.get("STANDIN_KERNEL", "good"))
     return "good"

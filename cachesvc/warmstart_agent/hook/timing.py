@@ -1,0 +1,51 @@
+"""Timing vLLM's steps for the report. One that has moved counts towards the step around it."""
+
+import functools
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from warmstart_agent.hook.session import workspace
+
+_OF_THE_WORKER = {"determine_available_memory": "warmup", "compile_or_warm_up_model": "warmup"}
+_OF_THE_RUNNER = {"profile_cudagraph_memory": "capture", "capture_model": "capture"}
+
+_timed_classes: set[type] = set()
+
+
+def timed(phase: str, step: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(step)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        began = time.monotonic()
+        result = step(*args, **kwargs)
+        workspace.record(phase, at=(now := time.monotonic()), seconds=now - began)
+        return result
+
+    return run
+
+
+def time_what_follows(worker: Any) -> None:
+    """Each platform has classes of its own, so they are taken from the worker."""
+    runner = getattr(worker, "model_runner", None)
+    for owner, steps in ((type(worker), _OF_THE_WORKER), (type(runner), _OF_THE_RUNNER)):
+        if owner not in _timed_classes:
+            _timed_classes.add(owner)
+            for name, phase in steps.items():
+                if hasattr(owner, name):
+                    setattr(owner, name, timed(phase, getattr(owner, name)))
+
+
+def at_end_of_tracing(note: Callable[[], None]) -> None:
+    """On both of vLLM's paths, Dynamo hands its graph over here."""
+    with suppress(ImportError, AttributeError):
+        from torch._dynamo.output_graph import OutputGraph
+
+        stock = OutputGraph.call_user_compiler
+
+        @functools.wraps(stock)
+        def call_user_compiler(*args: Any, **kwargs: Any) -> Any:
+            note()
+            return stock(*args, **kwargs)
+
+        OutputGraph.call_user_compiler = call_user_compiler
