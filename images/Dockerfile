@@ -1,5 +1,5 @@
 # The operator, the cache service, and the agent that an init container copies into vLLM pods.
-#   docker build -f images/Dockerfile -t vllm-warmstart:0.1.0 .
+# hack/release builds it.
 ARG BASE_IMAGE=docker.io/library/python:3.12-slim
 
 FROM ${BASE_IMAGE} AS build
@@ -10,9 +10,11 @@ ARG PIP_FIND_LINKS
 COPY pyproject.toml README.md LICENSE hack/requirements/lock.txt /src/
 COPY cachesvc /src/cachesvc
 COPY operator /src/operator
+# Every GPU node pulls this image, and the unused asynchronous client is a quarter of our layer.
 RUN python3 -m venv /opt/warmstart \
     && /opt/warmstart/bin/pip install --no-cache-dir -c /src/lock.txt '/src[server,operator]' \
-    && /opt/warmstart/bin/pip uninstall --yes pip setuptools
+    && /opt/warmstart/bin/pip uninstall --yes pip setuptools \
+    && rm -rf /opt/warmstart/lib/python3*/site-packages/kubernetes/aio
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/warmstart /opt/warmstart

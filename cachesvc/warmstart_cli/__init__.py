@@ -33,9 +33,11 @@ def _operator(arguments: list[str]) -> int:
     return cli.main(arguments)
 
 
+COMMANDS = AGENT_COMMANDS | {
+    "server": Command("serve the cache over HTTP, from a folder or from S3", _server),
+    "operator": Command("reconcile VllmDeployment resources", _operator),
+}
+
+
 def main() -> int:
-    commands = AGENT_COMMANDS | {
-        "server": Command("serve the cache over HTTP, from a folder or from S3", _server),
-        "operator": Command("reconcile VllmDeployment resources", _operator),
-    }
-    return dispatch(commands, sys.argv[1:])
+    return dispatch(COMMANDS, sys.argv[1:])

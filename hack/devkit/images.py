@@ -40,18 +40,11 @@ class Images:
             f"--runroot={storage}-run",
             "--storage-driver=vfs",
         )
-        arguments = {
-            "BASE_IMAGE": f"docker-archive:{base}",
-            "PIP_NO_INDEX": "1",
-            "PIP_FIND_LINKS": "/wheels",
-        }
         try:
             run(
                 *buildah,
                 "build",
-                "--isolation=chroot",
-                f"--volume={TOOLS.parent / 'wheels'}:/wheels:ro",
-                *(f"--build-arg={key}={value}" for key, value in arguments.items()),
+                *offline_build_options(base),
                 f"--file={ROOT / 'images/Dockerfile'}",
                 f"--tag={name}",
                 ROOT,
@@ -109,9 +102,16 @@ class Images:
         return name
 
 
+def offline_build_options(base: Path) -> list[str]:
+    """For buildah: a base image from an archive, and the wheels of hack/setup."""
+    arguments = (f"BASE_IMAGE=docker-archive:{base}", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels")
+    wheels = f"--volume={TOOLS.parent / 'wheels'}:/wheels:ro"
+    return ["--isolation=chroot", wheels, *(f"--build-arg={one}" for one in arguments)]
+
+
 def _shell_files() -> Files:
     files = Files()
-    for program in ("sh", "cat", "ls", "mkdir", "sleep"):
+    for program in ("sh", "cat", "ls", "mkdir", "rm", "sleep"):
         files.add_program(f"/bin/{program}")
     files.entries[Path("/etc/passwd")] = b"root:x:0:0::/root:/bin/sh\n"
     files.entries[Path("/etc/group")] = b"root:x:0:\n"

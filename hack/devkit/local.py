@@ -42,13 +42,14 @@ def seal_environment() -> None:
     for name in list(os.environ):
         if name.startswith(("AWS_", "WARMSTART_", "KUBERNETES_")):
             del os.environ[name]
+    ours = (Path(sys.executable).parent, TOOLS, TOOLS.with_name("debian"))
     os.environ.update(
         QUIET_VLLM | S3_CREDENTIALS,
         AWS_EC2_METADATA_DISABLED="true",
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         KUBECONFIG=os.devnull,
-        PATH=os.pathsep.join([str(Path(sys.executable).parent), str(TOOLS), os.environ["PATH"]]),
+        PATH=os.pathsep.join([*map(str, ours), os.environ["PATH"]]),
     )
 
 

@@ -23,7 +23,7 @@ It uses its pod's service account or, outside a cluster, the current kubeconfig.
 
 example:
   warmstart operator --cache http://cache.warmstart.svc:8470 \\
-      --agent-image registry.example/vllm-warmstart:0.1.0 --vllm-image vllm/vllm-openai:v0.32.0"""
+      --agent-image REGISTRY/vllm-warmstart:TAG --vllm-image vllm/vllm-openai:v0.32.0"""
 
 
 def main(arguments: list[str]) -> int:

@@ -55,7 +55,7 @@ def test_a_sound_machine_passes_and_the_cache_is_left_as_it_was(agent, without):
 @pytest.mark.parametrize(
     ("missing", "check", "said"),
     [
-        ("g++", "compiler", "'g++' is missing: install g++"),
+        ("g++", "compiler", "g++ is missing: install g++"),
         ("ld", "ld", "the linker, ld, is missing: install binutils"),
         ("openssl", "openssl", "is missing: install openssl"),
     ],

@@ -60,7 +60,7 @@ def test_an_editable_install_counts_by_its_contents(site, key, tmp_path):
 
 
 def test_the_software_is_that_of_vllms_own_interpreter(tmp_path):
-    (tmp_path / "python3").write_text("""#!/bin/sh\necho '["3.14.0", "/other", ["/other/lib"]]'""")
+    (tmp_path / "python3").write_text("""#!/bin/sh\necho '["3.14.0", "/other", [], "/h"]'""")
     (tmp_path / "python3").chmod(0o755)
     (tmp_path / "vllm").write_text(f"#!{tmp_path}/python3\n")
     assert Installation.of(str(tmp_path / "vllm")).prefix == "/other"

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import tempfile
@@ -90,7 +89,7 @@ def run_tool(
     seconds: float = _TOOL_SECONDS,
 ) -> tuple[str, str]:
     """Its output and, if it failed, why."""
-    name = shlex.quote(command[0])
+    name = command[0]
     try:
         done = subprocess.run(
             command,

@@ -13,7 +13,7 @@ from warmstart_agent.text import table
 from warmstart_agent.upkeep import Keeper, commands
 from warmstart_agent.upkeep.keepers import BucketKeeper, ServiceKeeper
 
-_COMMANDS = {
+COMMANDS = {
     "ls": (commands.ls, "List entries, the last used first.", "--namespace team-a"),
     "show": (commands.show_entry, "Describe an entry.", "3f9c21"),
     "rm": (commands.rm, "Remove entries at once, pinned or not.", "3f9c21 --dry-run"),
@@ -29,19 +29,17 @@ def main(arguments: list[str]) -> int:
     name = arguments[0] if arguments else ""
     if name in ("-h", "--help"):
         print("usage: warmstart cache COMMAND [--help] ...\n")
-        print(table(("", known, summary) for known, (_, summary, _) in _COMMANDS.items()))
+        print(table(("", known, summary) for known, (_, summary, _) in COMMANDS.items()))
         print("\nexample:\n  warmstart cache ls --cache https://cache.example:8470 --token-file t")
         return 0
-    if name not in _COMMANDS:
+    if name not in COMMANDS:
         problem = f"unknown command {name!r}" if name else "no command"
-        raise CommandError(f"{problem}: choose one of {', '.join(_COMMANDS)}")
+        raise CommandError(f"{problem}: choose one of {', '.join(COMMANDS)}")
     options = _parser(name).parse_intermixed_args(arguments[1:])
     try:
         with progress() as show:
             show("reading the cache")
-            result = _COMMANDS[name][0](
-                _keeper(options, may_be_new=name == "import"), options, show
-            )
+            result = COMMANDS[name][0](_keeper(options, may_be_new=name == "import"), options, show)
     except CacheError as error:
         raise CommandError(f"{error} ({error.reason})", commands.FAILED) from None
     print(json.dumps(result.document, indent=2) if options.json else result.text)
@@ -49,7 +47,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _parser(name: str) -> Parser:
-    _, summary, example = _COMMANDS[name]
+    _, summary, example = COMMANDS[name]
     parser = Parser(f"cache {name}", f"{summary}\n\nexample:\n  warmstart cache {name} {example}")
     if name in ("export", "import"):
         parser.add_argument("file", metavar="FILE", type=path)

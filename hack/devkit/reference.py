@@ -1,0 +1,163 @@
+"""hack/reference: the manual's reference pages, from the parsers, the CRD, the chart and so on."""
+
+import argparse
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+from unittest.mock import patch
+
+import yaml
+from prometheus_client import CollectorRegistry
+
+from devkit.kube import CHART
+from devkit.local import ROOT
+from warmstart_agent.diagnosis.advice import ADVICE
+from warmstart_agent.errors import Reason
+from warmstart_agent.options import Parser
+from warmstart_agent.upkeep.cli import COMMANDS as CACHE_COMMANDS
+from warmstart_cli import COMMANDS
+from warmstart_operator.metrics import Metrics as OperatorMetrics
+from warmstart_server.metrics import Metrics as ServiceMetrics
+
+FOLDER = ROOT / "docs/reference"
+
+_MOST_LISTED = 6  # of a label's values
+_SAMPLE_STATUS = {
+    "conditions": [{"type": "", "reason": "", "status": ""}],
+    "lastStart": {"phases": {"other": 0}},
+}
+
+
+def pages() -> dict[str, str]:
+    parts = {
+        "commands": _commands(),
+        "resource": _resource(),
+        "values": _values(),
+        "metrics": _metrics(),
+        "reasons": _reasons(),
+    }
+    note = "<!-- Written by hack/reference. -->"
+    return {f"{name}.md": "\n\n".join([note, *blocks]) + "\n" for name, blocks in parts.items()}
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [heads, ["---"] * len(heads), *rows]
+    cells = ([" ".join(cell.split()).replace("|", "\\|") for cell in line] for line in lines)
+    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
+
+
+def _code(value: object) -> str:
+    return f"`{value if isinstance(value, str) and value else json.dumps(value)}`"
+
+
+def _parser_of(words: list[str]) -> Parser:
+    with (
+        patch.dict(os.environ, {"XDG_CACHE_HOME": "/HOME/.cache"}, clear=True),
+        patch.object(Parser, "print_help", autospec=True) as printed,
+        suppress(SystemExit),
+    ):
+        COMMANDS[words[0]].main([*words[1:], "--help"])
+    parser: Parser = printed.call_args.args[0]
+    return parser
+
+
+def _commands() -> Iterator[str]:
+    yield "# Commands"
+    yield (
+        "Each option is also a variable: `WARMSTART_WORK_DIR` for `--work-dir`. Sizes look like\n"
+        "`500M` or `20Gi`, and times like `30m` or `90d`. A mistake in a command exits with 2."
+    )
+    for name in COMMANDS:
+        for words in [[name, sub] for sub in CACHE_COMMANDS] if name == "cache" else [[name]]:
+            parser = _parser_of(words)
+            about, examples = re.split(r"\n\nexamples?:\n", parser.description or "")
+            actions = [one for one in parser._actions[1:] if one.help != argparse.SUPPRESS]
+            yield f"## `{parser.prog}`"
+            yield about
+            yield re.sub(r"(?m)^", "  ", examples)
+            if options := [_option(one) for one in actions if one.option_strings]:
+                yield _table(["Option", "Meaning"], options)
+
+
+def _option(action: argparse.Action) -> list[str]:
+    usage = f"{action.option_strings[0]} {action.metavar or ''}".strip()
+    return [_code(usage), str(action.help).replace("/HOME", "~")]
+
+
+def _resource() -> Iterator[str]:
+    (version,) = yaml.safe_load((ROOT / "crds/vllmdeployments.yaml").read_text())["spec"][
+        "versions"
+    ]
+    parts = version["schema"]["openAPIV3Schema"]["properties"]
+    yield "# The `VllmDeployment` resource"
+    yield f"Its `apiVersion` is `warmstart.dev/{version['name']}`, and its short name is `vd`."
+    for part in ("spec", "status"):
+        yield f"## `{part}`"
+        yield _table(["Field", "Type", "Meaning"], _fields(parts[part], ""))
+
+
+def _fields(schema: dict[str, Any], above: str) -> Iterator[list[str]]:
+    for name, field in schema.get("properties", {}).items():
+        about = field.get("description", "")
+        about += f" The default is {_code(field['default'])}." if field.get("default") else ""
+        kind = ", ".join(map(_code, field.get("enum", ()))) or field.get("type", "number or %")
+        yield [_code(above + name), kind, about]
+        if name not in ("template", "previousStart"):  # Kubernetes' own, and as lastStart
+            yield from _fields(field, f"{above}{name}.")
+            yield from _fields(field.get("items", {}), f"{above}{name}[].")
+
+
+def _values() -> Iterator[str]:
+    yield "# The chart's values"
+    yield _table(["Value", "Default", "Meaning"], chart_values())
+
+
+def chart_values() -> Iterator[list[str]]:
+    """A comment describes the values below it, up to the next comment."""
+    path: list[str] = []
+    comment, is_new = "", True
+    for line in (CHART / "values.yaml").read_text().splitlines():
+        if line.lstrip().startswith("#"):
+            comment, is_new = ("" if is_new else comment) + line.lstrip(" #") + " ", False
+        elif found := re.fullmatch(r"( *)(\w+):(.*)", line):
+            path[len(found[1]) // 2 :], is_new = [found[2]], True
+            if found[3]:
+                yield [_code(".".join(path)), _code(found[3].strip()), comment]
+
+
+def _metrics() -> Iterator[str]:
+    operator = OperatorMetrics()
+    operator.show(("", ""), _SAMPLE_STATUS)
+    yield "# Metrics"
+    yield "Both also export the usual `process_` metrics. [Monitoring](../monitoring.md) uses them."
+    for title, metrics in (("The cache service", ServiceMetrics()), ("The operator", operator)):
+        yield f"## {title}"
+        yield _table(["Metric", "Type", "Labels", "Meaning"], _families(metrics.registry))
+
+
+def _families(registry: CollectorRegistry) -> Iterator[list[str]]:
+    for family in sorted(registry.collect(), key=lambda family: family.name):
+        if family.name.startswith("warmstart_"):
+            labels = []
+            for label in (name for name in family.samples[0].labels if name != "le"):
+                values = dict.fromkeys(sample.labels.get(label) for sample in family.samples)
+                listed = f" ({', '.join(map(str, values))})"
+                labels.append(_code(label) + (listed if 1 < len(values) <= _MOST_LISTED else ""))
+            name = family.name + ("_total" if family.type == "counter" else "")
+            yield [_code(name), family.type, ", ".join(labels), family.documentation]
+
+
+def _reasons() -> Iterator[str]:
+    yield "# Reasons"
+    yield "Every start's [report](../reports.md) has one, and its message gives the particulars."
+    rows = ([_code(str(reason)), *ADVICE[reason]] for reason in Reason)
+    yield _table(["Reason", "Means", "What to do"], rows)
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for page, text in pages().items():
+        (FOLDER / page).write_text(text)
