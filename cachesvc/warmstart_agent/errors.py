@@ -18,7 +18,7 @@ class ExitCode(IntEnum):
 
 
 class Reason(StrEnum):
-    """Why a start had its outcome. docs/reports.md explains each."""
+    """Why a start had its outcome. diagnosis/advice.py explains each."""
 
     RESTORED = "Restored"
     NO_ENTRY = "NoEntry"

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 PARTIAL_SUFFIX = ".partial"
+_CLOSE_ON_EXEC = 1
 
 
 @contextmanager
@@ -27,6 +28,18 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def memory_file() -> int:
+    """The descriptor of a file that is on no disk."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("warmstart")
+    import ctypes  # conda's Python, for one, is built against a C library that lacks the call
+
+    number: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"warmstart", _CLOSE_ON_EXEC)
+    if number < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return number
 
 
 def check_writable(folder: Path) -> None:

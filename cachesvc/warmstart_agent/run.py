@@ -67,7 +67,7 @@ def _bypass(settings: Settings, command: ServeCommand | None, report: Report) ->
         while not child.ended.wait(POLL_SECONDS):
             if endpoint.is_healthy():
                 report.ready_seconds = round(time.monotonic() - began, 2)
-                report.time = now()
+                report.time, report.phases = now(), {"other": report.ready_seconds}
                 Reporter(settings, report).announce()
                 return
 

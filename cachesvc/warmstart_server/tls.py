@@ -1,7 +1,8 @@
 """The server's certificate, which can change while it runs."""
 
-import os
 import ssl
+
+from warmstart_agent.files import memory_file
 
 
 class Certificate:
@@ -17,7 +18,7 @@ class Certificate:
             return
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         # OpenSSL wants a file, and the key should never reach a disk.
-        with open(os.memfd_create("certificate"), "wb", buffering=0) as file:
+        with open(memory_file(), "wb", buffering=0) as file:
             file.write(pem)
             try:
                 context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=b"")

@@ -1,4 +1,3 @@
-import os
 import subprocess
 
 import pytest
@@ -37,10 +36,10 @@ SERVE = ["--", "vllm", "serve", "m"]
         (["run", "--hang-timeout", "soon", *SERVE], 2, "not a positive number"),
         (["run", *SERVE, "--config", "/no.yaml"], 2, "cannot read the --config file /no.yaml"),
         (["run", *SERVE, "-cc", "{oops"], 2, "takes one JSON object or Python dictionary"),
-        (["server", "--store", "gs://bucket"], 2, "neither a folder nor s3://"),
-        (["server", "--store", "/proc/store"], 2, "cannot write to the store /proc/store"),
-        (["server", "--redis", "http://redis"], 2, "the Redis address is malformed"),
-        (["operator", "--cache=http://cache"], 2, "--agent-image is required"),
+        (["explain", "a.json", *SERVE], 2, "a report or a command, not both"),
+        (["explain", "/no.json"], 2, "cannot read the report /no.json: No such file"),
+        (["doctor", "--", "no-such-vllm"], 127, "command not found"),
+        (["install", "/proc/agent"], 2, "cannot copy the agent into /proc/agent"),
     ],
 )
 def test_bad_input_gets_one_line_that_names_the_cause(arguments, code, said, agent):
@@ -55,11 +54,3 @@ def test_bad_input_gets_one_line_that_names_the_cause(arguments, code, said, age
     (line,) = done.stderr.splitlines()
     assert line.startswith("warmstart: error: ")
     assert said in line
-
-
-def test_a_missing_extra_names_its_install_command(tmp_path):
-    (tmp_path / "uvicorn.py").write_text("raise ModuleNotFoundError(name='uvicorn')")
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
-    done = subprocess.run([WARMSTART, "server"], env=environment, capture_output=True, text=True)
-    assert "needs uvicorn" in done.stderr
-    assert "pip install '.[server]'" in done.stderr

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from importlib.util import find_spec
 
 import pytest
 
@@ -63,6 +64,9 @@ def test_from_the_wheel_the_agents_tests_pass_on_this_python(wheel, tmp_path, ve
         pytest.skip(f"Python {version} is not there: run hack/setup")
     programs, added = installed(wheel, tmp_path, python)
     assert added == {"vllm-warmstart"}
+    for name in ("yaml", "uvicorn", "click", "h11"):  # what the stand-in takes from a real vLLM
+        site = tmp_path / f"lib/python{version}/site-packages"
+        (site / name).symlink_to(find_spec(name).submodule_search_locations[0])
     agent_tests(programs, *selection)
 
 

@@ -1,17 +1,18 @@
 """A document and some open files, sent from a parent to its spare without waiting for it."""
 
 import json
-import os
 import socket
 from collections.abc import Sequence
 from typing import Any
+
+from warmstart_agent.files import memory_file
 
 RESERVED_FILES = 256  # a spare keeps these numbers free, since pickles name pipes by number
 _MOST_FILES = 253  # the kernel's limit
 
 
 def send(link: socket.socket, document: object, files: Sequence[int] = ()) -> None:
-    with open(os.memfd_create("spare"), "w+b") as file:  # an environment may outgrow a socket
+    with open(memory_file(), "w+b") as file:  # an environment may outgrow a socket
         file.write(json.dumps(document).encode())
         file.seek(0)
         socket.send_fds(link, [b"."], [file.fileno(), *files], socket.MSG_NOSIGNAL)
