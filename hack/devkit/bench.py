@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from devkit.bench_chart import svg_chart, text_chart
+from devkit.bench_throughput import throughput_table
 from devkit.local import ROOT, CheckError, missing_programs, run
 from devkit.models import SMOLLM2, Model, fetch_model
 from devkit.script import run_script, spread, step
@@ -40,7 +41,7 @@ class _Rows:
 
     def __init__(self, model: Model, variables: dict[str, str], scratch: Path) -> None:
         self._model, self._variables, self._scratch = model, variables, scratch
-        self._starter = Starter(scratch, model, (), variables, throughput=True)
+        self._starter = Starter(scratch, model, (), variables)
         self._folder, self._kept, self._misses = scratch / "cache-0", scratch / "kept", 0
 
     def steps(self, service: str | None) -> dict[str, Callable[[], Start]]:
@@ -85,9 +86,12 @@ def _service(stack: ExitStack, scratch: Path) -> str | None:
     return stack.enter_context(CacheService(scratch, minio, redis, "--blob-cache-size=0")).url
 
 
+def _path(piecewise: bool) -> dict[str, str]:
+    return {"PYTHONPATH": str(ROOT / "tests/cases/piecewise")} if piecewise else {}
+
+
 def measure(model_name: str, piecewise: bool, rounds: int, scratch: Path) -> Results:
-    variables = {"PYTHONPATH": str(ROOT / "tests/cases/piecewise")} if piecewise else {}
-    rows = _Rows(fetch_model(model_name, scratch), variables, scratch)
+    rows = _Rows(fetch_model(model_name, scratch), _path(piecewise), scratch)
     results: Results = {}
     with ExitStack() as stack:
         steps = rows.steps(_service(stack, scratch))
@@ -108,9 +112,6 @@ def tables(results: Results) -> str:
     for name, starts in results.items():
         ratios = [start.seconds / hit.seconds for start, hit in zip(starts, hits, strict=True)]
         lines.append(f"| {name} | {spread([s.seconds for s in starts])} | {spread(ratios, 2)} |")
-    lines += ["", "| Then serving | Tokens a second |", "|---|---|"]
-    for name in (STOCK, MISS, HIT):
-        lines.append(f"| {name} | {spread([s.tokens_a_second for s in results[name]])} |")
     lines += ["", "| Of a hit | Seconds |", "|---|---|"]
     for phase in hits[0].report["phases"]:
         lines.append(f"| {phase} | {spread([hit.report['phases'][phase] for hit in hits])} |")
@@ -118,6 +119,10 @@ def tables(results: Results) -> str:
 
 
 def _report(options: argparse.Namespace, scratch: Path) -> None:
+    if options.throughput:
+        model = fetch_model(options.model, scratch)
+        print(throughput_table(Starter(scratch, model, (), _path(options.piecewise)), scratch))
+        return
     results = measure(options.model, options.piecewise, options.rounds, scratch)
     vectors = "AVX-512" if "avx512f" in cpu()["flags"] else "no AVX-512"
     path = ", piecewise" if options.piecewise else ""
@@ -133,6 +138,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser("hack/bench", description="Measure the ways to start vLLM.")
     parser.add_argument("--model", default=SMOLLM2, help="or tiny (default: %(default)s)")
     parser.add_argument("--piecewise", action="store_true", help="compile as on a GPU")
+    parser.add_argument("--throughput", action="store_true", help="measure serving, not starting")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the chart as SVG")
     given = parser.parse_args()

@@ -7,18 +7,16 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from devkit.local import CheckError, free_port, running, wait_for
-from devkit.models import Model, completion
+from devkit.models import Model
 from warmstart_agent.endpoint import Endpoint
 from warmstart_agent.serve_command import parse_serve_command
 
 _START_SECONDS = 3600
-_BATCH, _BATCH_TOKENS = 8, 24
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,6 @@ class Start:
     report: dict[str, Any]
     log: str
     disk: Path
-    tokens_a_second: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -48,9 +45,7 @@ class Starter:
         model: Model,
         arguments: Sequence[str] = (),
         variables: Mapping[str, str] | None = None,
-        throughput: bool = False,
     ) -> None:
-        self._measures_throughput = throughput
         self._scratch, self._model = scratch, model
         self._arguments, self._variables = list(arguments), dict(variables or {})
 
@@ -68,6 +63,15 @@ class Starter:
     def _serve(
         self, agent: list[str] | None, *, publish: bool, kept_disk: Path | None = None
     ) -> Start:
+        with self.serving(agent, publish=publish, kept_disk=kept_disk) as (start, _):
+            pass
+        return replace(start, report=_report(start.disk), log=_log(start.disk))
+
+    @contextmanager
+    def serving(
+        self, agent: list[str] | None, *, publish: bool, kept_disk: Path | None = None
+    ) -> Iterator[tuple[Start, Endpoint]]:
+        """`agent` is Warmstart's command and options, or None for stock vLLM."""
         began = time.monotonic()
         with self._launched(agent, kept_disk) as (process, endpoint, disk):
 
@@ -83,9 +87,8 @@ class Starter:
                 wait_for("the report", lambda: _report(disk), 60)
             if publish:
                 wait_for("publishing", lambda: _publishing_ended(_report(disk)), 600)
-            speed = _tokens_a_second(endpoint) if self._measures_throughput else 0.0
-        answer = (choice["token_ids"], choice["text"])
-        return Start(seconds, *answer, _report(disk), _log(disk), disk, speed)
+            answer = (choice["token_ids"], choice["text"])
+            yield Start(seconds, *answer, _report(disk), _log(disk), disk), endpoint
 
     @contextmanager
     def _launched(
@@ -122,17 +125,6 @@ def _temporary_folder(kept_disk: Path | None) -> AbstractContextManager[str]:
     if kept_disk:
         return nullcontext(str(kept_disk))
     return tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-
-
-def _tokens_a_second(endpoint: Endpoint) -> float:
-    """The median of a few batches, after one that warms up what a batch needs."""
-    speeds = []
-    for number in range(4):
-        began = time.monotonic()
-        batch = [[5 + number, 6 + row, 7] for row in range(_BATCH)]
-        endpoint.request("/v1/completions", completion(batch, _BATCH_TOKENS))
-        speeds.append(_BATCH * _BATCH_TOKENS / (time.monotonic() - began))
-    return median(speeds[1:])
 
 
 def _publishing_ended(report: dict[str, Any]) -> bool:
