@@ -209,6 +209,10 @@ def _check(cluster: Cluster, namespace: str) -> None:
     def fetch(url: str, body: str = "", ca: str = "") -> str:
         return inside("deployment/warmstart-operator", "python3", "-c", _FETCH, url, body, ca)
 
+    def reported() -> Object | None:
+        status: Object = cluster.get(namespace, "vllmdeployment", _NAME)["status"]
+        return status if "lastStart" in status else None
+
     (job, job_node), (server, server_node) = pod("prewarm"), pod("serve")
     log = cluster.kubectl("logs", "-n", namespace, job)
     cold = re.search(r"warmstart: miss .* ready in ([\d.]+) s", log)
@@ -216,8 +220,10 @@ def _check(cluster: Cluster, namespace: str) -> None:
     if not cold or not served:
         raise CheckError("the Job's log shows no cold start")
     prompt, cold_tokens = map(json.loads, served.groups())
+    status = wait_for("the pod's start in the status", reported, 60, pause=1)
     report = json.loads(inside(server, "cat", "/warmstart/report.json"))
-    endpoint = cluster.get(namespace, "vllmdeployment", _NAME)["status"]["endpoint"]
+    endpoint = status["endpoint"]
+    print(inside(server, "python3", "/warmstart/agent", "report"))
     answer = fetch(f"{endpoint}/v1/completions", json.dumps(completion(prompt, len(cold_tokens))))
     choice = json.loads(answer)["choices"][0]
     print(f"""cold start  {float(cold[1]):6.1f} s on {job_node}
@@ -229,6 +235,7 @@ answer      {choice["text"] or choice["token_ids"]!r}, through {endpoint}""")
     checks = {
         "the Job and the pod ran on different nodes": job_node != server_node,
         "the pod reports a hit": report["outcome"] == "hit",
+        "the resource's status says so": status["lastStart"]["message"] == report["message"],
         "its tokens are the cold start's": choice["token_ids"] == cold_tokens,
         "the entry is in S3": report["launch_key"]
         in inside("minio", "ls", f"/data/warmstart/v1/{namespace}/keys"),

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -51,13 +53,18 @@ def main(arguments: list[str]) -> int:
     if argv:
         check_program(argv[0])
     with progress() as show:
-        findings = list(_findings(options, argv[0] if argv else "vllm", show))
+        findings = list(_findings(options, argv[0] if argv else _usual_program(), show))
     failed = any(finding.status is Status.FAILED for finding in findings)
     if options.json:
         print(json.dumps({"ok": not failed, "checks": list(map(asdict, findings))}, indent=2))
     else:
         print(table(row for finding in findings for row in _rows(finding)))
     return int(failed)
+
+
+def _usual_program() -> str:
+    """A vLLM that a script imports need not have its command on the path."""
+    return shutil.which("vllm") or sys.executable
 
 
 def _rows(finding: Finding) -> Iterator[tuple[str, str, str]]:
@@ -67,7 +74,7 @@ def _rows(finding: Finding) -> Iterator[tuple[str, str, str]]:
 
 
 def _findings(options: Namespace, program: str, show: Callable[[str], None]) -> Iterator[Finding]:
-    store = store_of(options)
+    store, software = store_of(options), {}
     try:
         installation = Installation.of(program)
     except CacheError as error:
@@ -80,7 +87,7 @@ def _findings(options: Namespace, program: str, show: Callable[[str], None]) -> 
         yield from machine.toolchain(installation, software)
         yield machine.gpu_driver(software)
     yield machine.folders(options.work_dir or default_work_dir(user_cache_dir()))
-    yield machine.shared_memory()
+    yield machine.shared_memory(software)
     show("asking the cache")
     yield from _cache(store, CacheMode(options.cache_mode))
 

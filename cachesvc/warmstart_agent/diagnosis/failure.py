@@ -22,7 +22,7 @@ def likely_cause(program: str, exit_code: int, workspace: Workspace | None) -> s
             return ""
         if workspace is None or workspace.events("loading-weights"):  # or nothing was compiled yet
             findings += machine.toolchain(installation, software)
-        findings += [machine.gpu_driver(software), machine.shared_memory()]
+        findings += [machine.gpu_driver(software), machine.shared_memory(software)]
         findings += [machine.folders(workspace.slot)] if workspace else []
     failed = [one for one in findings if one.status is Status.FAILED]
     suspects = failed or [one for one in findings if one.status is Status.WARNING]

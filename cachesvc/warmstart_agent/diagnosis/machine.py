@@ -16,6 +16,7 @@ from warmstart_agent.key.software import Installation, is_cpu_build
 from warmstart_agent.log import megabytes
 
 SHARED_MEMORY = Path("/dev/shm")
+_NVIDIA_DEVICE = Path("/dev/nvidiactl")
 _QUEUE_BYTES = 160 << 20  # vLLM's message queue to its workers
 _LEAST_DRIVER = {"12": 525, "13": 580}  # by the major version of CUDA
 _TOOL_SECONDS = 30
@@ -127,7 +128,8 @@ def folders(work_dir: Path) -> Finding:
     return Finding("folders", Status.OK, ", ".join(map(str, (needed | wanted).values())))
 
 
-def shared_memory() -> Finding:
+def shared_memory(software: dict[str, str]) -> Finding:
+    """One GPU needs no worker process, but the CPU back end always has one."""
     remedy = "mount an emptyDir with medium: Memory there, or give Docker --shm-size=1g"
     try:
         tempfile.TemporaryFile(dir=SHARED_MEMORY).close()
@@ -138,7 +140,8 @@ def shared_memory() -> Finding:
     message = f"{SHARED_MEMORY} has {megabytes(free)} free"
     if free < _QUEUE_BYTES:
         message += f", and vLLM's workers need {megabytes(_QUEUE_BYTES)}"
-        return Finding("shm", Status.FAILED, message, remedy)
+        status = Status.FAILED if is_cpu_build(software) else Status.WARNING
+        return Finding("shm", status, message, remedy)
     return Finding("shm", Status.OK, message)
 
 
@@ -148,6 +151,9 @@ def gpu_driver(software: dict[str, str]) -> Finding:
     if is_cpu_build(software) or not cuda:
         return Finding("gpu", Status.SKIPPED, "this vLLM does not use CUDA")
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    if _NVIDIA_DEVICE.exists() and not shutil.which(query[0]):
+        message = "nvidia-smi is missing, so the launch key cannot tell GPUs apart"
+        return Finding("gpu", Status.WARNING, message, "put it on the path")
     listing, problem = run_tool(query)
     if problem or not (first := re.match(r"(.+), (\d+)\S*", listing)):
         message = f"no GPU driver answers: {problem or 'nvidia-smi lists no GPU'}"
