@@ -1,5 +1,6 @@
 """Choosing a command, and turning its errors into one line."""
 
+import io
 import os
 import signal
 import sys
@@ -42,6 +43,8 @@ AGENT_COMMANDS = {
 
 def dispatch(commands: Mapping[str, Command], arguments: list[str]) -> int:
     name = arguments[0] if arguments else ""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model's name may be outside the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if name == "--version":
             print(f"warmstart {__version__}")

@@ -111,8 +111,8 @@ def test_what_is_no_report_gets_one_line(agent, given, said):
 
 def test_a_changed_fact_is_shown_and_cannot_steer_the_terminal(agent):
     graph = {"source": "compiled", "message": "self.scale: 1 -> \x1b[2J"}
-    report = {"version": 1, "outcome": "miss", "reason": "FactChanged", "graphs": [graph, graph]}
-    text = agent.ask("explain", "-", given=json.dumps(report)).stdout
+    report = {"version": 1, "outcome": "miss", "message": "é", "graphs": [graph, graph]}
+    text = agent.ask("explain", "-", given=json.dumps(report), PYTHONIOENCODING="ascii").stdout
     assert (text.count("  self.scale: 1 -> \\x1b[2J\n"), text.count("\x1b")) == (1, 0)
 
 

@@ -8,7 +8,7 @@ import pytest
 from devkit.local import free_port, wait_for
 from devkit.servers import CacheService
 from support.entries import published, refusal_of
-from warmstart_agent.store.address import open_store
+from warmstart_agent.store.address import locate, open_store
 
 pytestmark = pytest.mark.usefixtures("quick_packing")
 
@@ -49,7 +49,8 @@ def test_no_report_adds_a_series_and_a_bad_one_counts_for_nothing(tmp_path):
             lines = urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read().splitlines()
             return {line.split()[0] for line in lines}
 
-        store, before = open_store(service.url, "default"), series()
+        link = locate(service.url, headers={"Warmstart-Holder": "1" * 32})
+        store, before = open_store(link, "default"), series()
         store.send_report(report(reason="Novel", phases={"novel": 9}, pod_phases={"pull": 3}))
         for bad in (b"{", report(ready_seconds=-1), report(outcome="x"), b"[" * 100_000):
             assert "cannot read the request" in str(refusal_of(store.send_report, bad))

@@ -10,6 +10,7 @@ from devkit.local import wait_for
 from devkit.servers import BUCKET, CacheService, Certificates
 from support.entries import KEY, published, refusal_of
 from warmstart_agent.errors import CacheError
+from warmstart_agent.report import Report
 from warmstart_agent.store.address import locate, open_store
 from warmstart_agent.upkeep import Policy
 from warmstart_agent.upkeep.keepers import ServiceKeeper
@@ -46,17 +47,18 @@ def guarded(tmp_path_factory):
         assert "s3cr3t" not in service.log.read_text() + service.get("/metrics")
 
 
+READ = "lookup find nearest report manifest blob list"
+WRITE = f"{READ} put probe commit quarantine"
+
+
 @pytest.mark.parametrize(
     ("name", "allowed"),
     [
         ("stranger", ""),
-        ("reader", "lookup find manifest blob list"),
-        ("writer", "lookup find manifest blob list put commit quarantine"),
-        ("local", "lookup find manifest blob list put commit quarantine remove"),
-        (
-            "admin",
-            "lookup find manifest blob list put commit quarantine remove elsewhere all gc pin",
-        ),
+        ("reader", READ),
+        ("writer", WRITE),
+        ("local", f"{WRITE} remove follow"),
+        ("admin", f"{WRITE} remove follow elsewhere all gc pin"),
     ],
 )
 def test_each_role_can_do_just_what_it_should(guarded, tmp_path, name, allowed):
@@ -64,9 +66,14 @@ def test_each_role_can_do_just_what_it_should(guarded, tmp_path, name, allowed):
     ours, theirs = (published(open_store(admin, space), tmp_path, space) for space in "ab")
     store, keeper, blob = open_store(link, "a"), ServiceKeeper(link), ours.blobs[0]
     content = next(tmp_path.rglob(blob.sha256)).read_bytes()
+    pods_report = f"namespaces/a/reports/{uuid.uuid4()}"
     steps = {
         "lookup": lambda: store.lookup(KEY.digest),
         "find": lambda: assert_absent(store.find),
+        "nearest": lambda: store.nearest({}),
+        "report": lambda: store.send_report(Report("hit", "", "", ready_seconds=1).encode()),
+        "probe": store.try_writing,
+        "follow": lambda: assert_absent(lambda _: link.call("GET", pods_report, None, 30)),
         "manifest": lambda: store.manifest(ours.id),
         "blob": lambda: store.open_blob(ours.id, blob.sha256).__enter__(),
         "list": lambda: keeper.entries("a"),

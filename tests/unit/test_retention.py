@@ -195,3 +195,12 @@ def test_wherever_a_writer_dies_a_key_names_a_whole_entry_or_none(tmp_path_facto
             miss = restore(cache.store, LaunchKey({"model": model}).digest, workspace, 30).miss
             found = miss.reason if miss else files_in(workspace)
             assert found in ("NoEntry", {"inductor/k.so": model.encode()})
+
+
+def test_a_pods_report_is_kept_for_the_grace_period_only(cache):
+    name = f"v1/default/reports/{'a' * 36}"
+    write_small(cache, name, b"{}")
+    for is_kept in (True, False):
+        cache.collect(Policy())
+        assert (cache.root / name).exists() == is_kept
+        cache.pass_days(1)
