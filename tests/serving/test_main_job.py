@@ -8,9 +8,10 @@ import pytest
 
 from devkit.local import free_port, run, wait_for
 from devkit.models import variant_of
-from devkit.starts import Starter
+from devkit.starts import Starter, check_hit
 from support.entries import everything_stored
-from support.models import SECRETS, journal_of, reference_tokens
+from support.models import SECRETS, TRACED, journal_of, python_path, reference_tokens
+from support.paths import CASES
 from support.prometheus import panel_queries, scraping
 
 # All that may differ in a new pod. Starter also changes the home, the work directory and the port.
@@ -78,10 +79,9 @@ def test_a_hit_imports_in_its_three_processes_at_once(two_models):
 
 
 def test_the_phases_tell_a_compile_from_a_load(two_models):
-    for start, absent in (
-        (two_models.cold[0], {"load"}),
-        (two_models.warm[0], {"tracing", "compile"}),
-    ):
+    warm = two_models.warm[0]
+    untraced = {"tracing"} if any(journal_of(warm).graphs.glob("*/function")) else set()
+    for start, absent in ((two_models.cold[0], {"load"}), (warm, {"compile", *untraced})):
         phases = start.report["phases"]
         assert {name for name in phases if not phases[name]} - {"restore"} == absent | {"capture"}
         assert sum(phases.values()) == pytest.approx(start.report["ready_seconds"])
@@ -112,6 +112,16 @@ def test_the_model_at_another_path_finds_its_own_graph_by_its_signature(
     assert (start.tokens, start.report["outcome"]) == (two_models.right[1], "hit"), start.report
     assert start.report["launch_key"] != two_models.warm[1].report["launch_key"]
     assert start.report["published"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("plugins", [(), [CASES / "piecewise"]], ids=["cpu", "piecewise"])
+def test_so_does_a_model_that_is_traced_at_each_start(tiny, tmp_path, plugins):
+    variables, cache = TRACED | python_path(*plugins), tmp_path / "cache"
+    cold = Starter(tmp_path, tiny, (), variables).run(cache, publish=True)
+    moved = Starter(tmp_path, variant_of(tiny, tmp_path / "moved"), UNLISTED, variables).run(cache)
+    check_hit(moved, cold)
+    assert "found by signature" in moved.report["message"]
 
 
 def test_no_secret_reaches_an_entry_a_report_a_log_or_a_metric(two_models, service):

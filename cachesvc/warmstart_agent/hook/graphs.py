@@ -8,17 +8,20 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
 from torch._dynamo.utils import counters
 
 from warmstart_agent.artifacts import Artifact
+from warmstart_agent.digests import digest
 from warmstart_agent.errors import CacheError, Reason
 from warmstart_agent.files import write_json
 from warmstart_agent.hook import facts, ranks, selection, session, signature
 from warmstart_agent.hook.session import workspace
+
+_PIECEWISE = 3  # CompilationMode.VLLM_COMPILE
 
 _current: ContextVar["_Graph | None"] = ContextVar("warmstart_graph", default=None)
 
@@ -29,6 +32,7 @@ class _Graph:
     def __init__(self, module: Any, args: Any, kwargs: Any, *, traced: bool) -> None:
         self.began = time.monotonic()
         self.traced = traced
+        self.compilation_config = getattr(module, "compilation_config", None)
         self.identity = signature.identity_of(module)
         self.start_afresh()
         self.refusal: CacheError | None = None
@@ -209,9 +213,22 @@ def place_pieces(compilation_config: Any, traced_graph: Any) -> None:
     compilation_config.cache_dir = str(graph.artifact.pieces)
 
 
-def note_traced() -> None:
-    if (graph := _current.get()) and not graph.tracing_seconds:
-        graph.tracing_seconds = time.monotonic() - graph.began
+def note_traced(traced_graph: Any) -> None:
+    graph = _current.get()
+    if graph is None or graph.tracing_seconds:
+        return
+    graph.tracing_seconds = time.monotonic() - graph.began
+    if graph.traced and graph.shareable:
+        with suppress(Exception):  # it only saves a compile
+            _ask_for_kernels(graph, traced_graph)
+
+
+def _ask_for_kernels(graph: _Graph, traced_graph: Any) -> None:
+    """Without pieces, the signature only finds an entry: Inductor's own keys say what fits."""
+    config: Any = graph.compilation_config
+    if config.mode != _PIECEWISE:
+        graph.signature["trace"] = signature.trace_digest(traced_graph, config.traced_files)
+        session.ask_for_graph(digest(graph.signature))
 
 
 def compiling_afresh() -> bool:

@@ -36,7 +36,7 @@ def time_what_follows(worker: Any) -> None:
                     setattr(owner, name, timed(phase, getattr(owner, name)))
 
 
-def at_end_of_tracing(note: Callable[[], None]) -> None:
+def at_end_of_tracing(note: Callable[[Any], None]) -> None:
     """On both of vLLM's paths, Dynamo hands its graph over here."""
     with suppress(ImportError, AttributeError):
         from torch._dynamo.output_graph import OutputGraph
@@ -44,8 +44,8 @@ def at_end_of_tracing(note: Callable[[], None]) -> None:
         stock = OutputGraph.call_user_compiler
 
         @functools.wraps(stock)
-        def call_user_compiler(*args: Any, **kwargs: Any) -> Any:
-            note()
-            return stock(*args, **kwargs)
+        def call_user_compiler(output: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
+            note(gm)
+            return stock(output, gm, *args, **kwargs)
 
         OutputGraph.call_user_compiler = call_user_compiler
