@@ -2,8 +2,11 @@
 
 import json
 import os
+import select
 import socket
 import ssl
+import time
+from collections.abc import Callable
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 from typing import Any
@@ -12,6 +15,7 @@ from warmstart_agent.errors import cause
 from warmstart_agent.serve_command import ServeCommand
 
 _LOOPBACK_FOR = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+_LOOK_MILLISECONDS = 200
 _REQUEST_SECONDS = 600  # a first request may compile kernels
 
 
@@ -22,8 +26,10 @@ class RequestError(Exception):
 
 
 class Endpoint:
-    def __init__(self, command: ServeCommand) -> None:
-        self._options = command.options
+    def __init__(
+        self, command: ServeCommand, is_ending: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._options, self._is_ending = command.options, is_ending
         key = self._options.get("api-key") or os.environ.get("VLLM_API_KEY")
         self._headers = {"Content-Type": "application/json", "Host": "localhost"}
         if key:
@@ -42,6 +48,7 @@ class Endpoint:
             with closing(HTTPConnection("localhost")) as link:
                 link.sock = self._connect(timeout)
                 link.request(method, path, data, self._headers)
+                self._wait_for_answer(link.sock, timeout)
                 response = link.getresponse()
                 answer = response.read()
             if response.status != 200:
@@ -50,6 +57,16 @@ class Endpoint:
             return json.loads(answer or "null")
         except (OSError, HTTPException, ValueError, OverflowError) as error:
             raise RequestError(f"{path} failed: {cause(error)}") from None
+
+    def _wait_for_answer(self, link: socket.socket, timeout: float) -> None:
+        """vLLM never answers a request that it aborts at shutdown, yet waits for it to close."""
+        watcher, give_up = select.poll(), time.monotonic() + timeout
+        watcher.register(link, select.POLLIN)
+        while not watcher.poll(_LOOK_MILLISECONDS):
+            if self._is_ending():
+                raise ConnectionAbortedError("vLLM is shutting down")
+            if time.monotonic() > give_up:
+                raise TimeoutError("timed out")
 
     def _connect(self, timeout: float) -> socket.socket:
         if path := self._options.get("uds"):

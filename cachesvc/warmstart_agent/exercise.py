@@ -7,6 +7,7 @@ from typing import Any
 from warmstart_agent.answers import Answers
 from warmstart_agent.endpoint import Endpoint, RequestError
 from warmstart_agent.errors import CacheError, Reason
+from warmstart_agent.process import Child
 from warmstart_agent.serve_command import ServeCommand
 
 _TEXT = (
@@ -20,9 +21,9 @@ _KEPT_DIMENSIONS = 256
 _DECLINED = (400, 404, 405, 422, 501)
 
 
-def exercise(command: ServeCommand) -> Answers:
+def exercise(command: ServeCommand, child: Child) -> Answers:
     """Raises RequestError if the server fails a request."""
-    endpoint = Endpoint(command)
+    endpoint = Endpoint(command, is_ending=lambda: child.interrupted)
     try:
         card = endpoint.request("/v1/models")["data"][0]
         requests = _Requests(endpoint, command, card["id"], card.get("max_model_len") or 128)

@@ -61,7 +61,7 @@ class _Visit:
 
     def __call__(self, attempt: Attempt) -> None:
         try:
-            answers = exercise(attempt.launch.command)
+            answers = exercise(attempt.launch.command, attempt.child)
             entry = None if attempt.restoration.is_borrowed else attempt.restoration.entry
             report = attempt.report()
             self._result = _Served(report, answers, entry, attempt.cold_phases(report))

@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _report_and_publish(attempt: Attempt) -> None:
-    publisher = Publisher(attempt, lambda: exercise(attempt.launch.command))
+    publisher = Publisher(attempt, lambda: exercise(attempt.launch.command, attempt.child))
     publisher.publish_first()
     pause = attempt.launch.settings.republish_after
     while not attempt.child.ended.wait(pause):

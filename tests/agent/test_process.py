@@ -81,3 +81,11 @@ def test_stopping_a_serving_vllm_gives_its_own_exit_code(agent):
     with agent.serving() as process:
         process.terminate()
         assert process.wait(30) == 0
+
+
+def test_the_agents_own_request_does_not_hold_up_a_shutdown(agent):
+    with agent.serving(STANDIN_ABORT="1") as process:
+        agent.wait_for("has a request")
+        process.terminate()
+        assert process.wait(10) == 0
+    assert agent.manifests == []

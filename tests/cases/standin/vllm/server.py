@@ -8,6 +8,7 @@ STANDIN_COMPILE  seconds that compiling takes
 STANDIN_WEIGHTS  seconds that loading the weights takes
 STANDIN_MEMORY   megabytes that they take
 STANDIN_ELSEWHERE  listen on this socket, and not where the arguments say
+STANDIN_ABORT    like vLLM once it aborts: answer nothing, and end only when the client has gone
 STANDIN_DECLINE  answer 400 to a request that has this field
 STANDIN_SPAWN    JSON: variables to set before spawning an engine and its workers; see spawning.py
 STANDIN_STARTS   a file to which each start appends its arguments
@@ -19,6 +20,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -90,6 +92,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if os.environ.get("STANDIN_ABORT"):
+            waiting = threading.Thread(target=self.rfile.read, daemon=False)
+            waiting.start()
+            print("stand-in: has a request", flush=True)
+            return waiting.join()
         if name := request.get("new_kernel"):
             Path(os.environ["TRITON_CACHE_DIR"], name).write_text("late")
         if self.kernel == "fail-requests":
