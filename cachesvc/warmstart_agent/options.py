@@ -35,7 +35,7 @@ class Parser(argparse.ArgumentParser):
         type: Callable[[str], Any] = str,
         default: object = None,
     ) -> None:
-        if default is not None and help != argparse.SUPPRESS:
+        if default is not None:
             help += f" (default: {default})"
         # argparse passes a default that is text through `type`, so variables are checked too.
         default = os.environ.get(_variable(flag)) or default

@@ -1,4 +1,4 @@
-"""Telling of a start: in the log, in the report's file, and to the cache service."""
+"""Telling of a start: in the report's file, and to the cache service."""
 
 import json
 import threading

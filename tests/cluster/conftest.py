@@ -1,6 +1,7 @@
 """A real cluster with the chart installed with no values but its images. vLLM is the stand-in."""
 
 import json
+import subprocess
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,9 +10,11 @@ import pytest
 
 from devkit import kube
 from devkit.images import Images, python_files
-from support.paths import CASES
-from support.team import PRODUCT, Team
+from devkit.local import wait_for
+from support.paths import CASES, WARMSTART
+from support.team import PRODUCT, Team, ca_in
 
+_CACHE_URL = "https://warmstart-cache.warmstart.svc.cluster.local:8470"
 _NVIDIA_SMI = b"""#!/bin/sh
 case $NODE in node1) echo "A100, 8.0, 580" ;; node2) echo "H100, 9.0, 580" ;; esac
 """
@@ -55,6 +58,30 @@ def installation(tmp_path_factory):
 @pytest.fixture
 def cluster(installation):
     return installation.cluster
+
+
+@pytest.fixture
+def cache(cluster, tmp_path):
+    """Runs `warmstart cache` as an account, and gives its JSON or else its error."""
+
+    def run(who, *arguments, url=_CACHE_URL):
+        namespace, account, audience = who
+        asked = [f"--audience={audience}"] if audience else []
+        token = cluster.kubectl("create", "token", "-n", namespace, account, *asked)
+        (tmp_path / "token").write_text(token)
+        (tmp_path / "ca").write_text(ca_in(cluster, "warmstart"))
+        files = [f"--token-file={tmp_path / 'token'}", f"--ca-file={tmp_path / 'ca'}"]
+        command = [WARMSTART, "cache", *map(str, arguments), f"--cache={url}", *files, "--json"]
+
+        def answered():  # a Service's pod may be out of reach for a while
+            done = subprocess.run([*cluster.enter, *command], capture_output=True, text=True)
+            print(done.stderr, end="")
+            return "(CacheUnavailable)" not in done.stderr and done
+
+        done = wait_for("the service to answer", answered, 300, 2)
+        return json.loads(done.stdout) if done.stdout else done.stderr
+
+    return run
 
 
 def _volume(folder, size, mode):

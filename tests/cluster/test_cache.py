@@ -8,42 +8,15 @@ import time
 import pytest
 
 from devkit.kube import CHART
-from devkit.local import wait_for
 from devkit.servers import Certificates
 from support.entries import published
 from support.paths import WARMSTART
-from support.team import until
+from support.team import ADMIN, ca_in, until
 from warmstart_agent.store.address import open_store
 
 pytestmark = pytest.mark.usefixtures("quick_packing")
 
-URL = "https://warmstart-cache.warmstart.svc.cluster.local:8470"
 SECRET = ("-nwarmstart", "secret/warmstart-cache")
-ADMIN = ("warmstart", "warmstart-admin", "warmstart.dev/manage")
-
-
-@pytest.fixture
-def cache(cluster, tmp_path):
-    """Runs `warmstart cache` as an account, and gives its JSON or else its error."""
-
-    def run(who, *arguments, url=URL):
-        namespace, account, audience = who
-        asked = [f"--audience={audience}"] if audience else []
-        token = cluster.kubectl("create", "token", "-n", namespace, account, *asked)
-        (tmp_path / "token").write_text(token)
-        (tmp_path / "ca").write_text(ca_in(cluster, "warmstart"))
-        files = [f"--token-file={tmp_path / 'token'}", f"--ca-file={tmp_path / 'ca'}"]
-        command = [WARMSTART, "cache", *map(str, arguments), f"--cache={url}", *files, "--json"]
-
-        def answered():  # a Service's pod may be out of reach for a while
-            done = subprocess.run([*cluster.enter, *command], capture_output=True, text=True)
-            print(done.stderr, end="")
-            return "(CacheUnavailable)" not in done.stderr and done
-
-        done = wait_for("the service to answer", answered, 300, 2)
-        return json.loads(done.stdout) if done.stdout else done.stderr
-
-    return run
 
 
 @pytest.fixture
@@ -51,10 +24,6 @@ def exported(team, tmp_path):
     published(open_store(str(tmp_path / "s"), team.namespace), tmp_path, team.namespace)
     subprocess.run([WARMSTART, "cache", "export", tmp_path / "e.tar", f"--cache={tmp_path}/s"])
     return tmp_path / "e.tar"
-
-
-def ca_in(cluster, namespace):
-    return cluster.get(namespace, "configmap", "warmstart-cache-ca").get("data", {}).get("ca.crt")
 
 
 def test_a_token_reaches_as_far_as_its_audience_and_rbac_say(team, cache, exported):

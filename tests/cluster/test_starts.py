@@ -7,7 +7,7 @@ import yaml
 
 from support.paths import ROOT, WARMSTART
 from support.prometheus import panel_queries, scraping
-from support.team import until
+from support.team import ADMIN, ca_in, until
 from warmstart_agent import __version__
 
 TARGETS = [f"warmstart-{name}.warmstart.svc.cluster.local:9090" for name in ("cache", "operator")]
@@ -26,18 +26,9 @@ def asked(team, command):
     return subprocess.run([WARMSTART, command, "-"], input=given, capture_output=True, text=True)
 
 
-def collect(cluster, folder):
-    """So that the store's size is known."""
-    who = ("-nwarmstart", "warmstart-admin", "--audience=warmstart.dev/manage")
-    (folder / "token").write_text(cluster.kubectl("create", "token", *who))
-    ca = cluster.get("warmstart", "configmap", "warmstart-cache-ca")["data"]["ca.crt"]
-    (folder / "ca").write_text(ca)
-    options = [f"--token-file={folder}/token", f"--ca-file={folder}/ca"]
-    url = "--cache=https://warmstart-cache.warmstart.svc.cluster.local:8470"
-    subprocess.run([*cluster.enter, WARMSTART, "cache", "gc", url, *options], check=True)
-
-
-def test_a_slower_rollout_is_explained_and_every_panel_has_data(team, installation, tmp_path):
+def test_a_slower_rollout_is_explained_and_every_panel_has_data(
+    team, installation, cache, tmp_path
+):
     cluster = installation.cluster
     with scraping(tmp_path, TARGETS, cluster.enter) as prometheus:
         slow_init = {
@@ -68,7 +59,7 @@ def test_a_slower_rollout_is_explained_and_every_panel_has_data(team, installati
         (event,) = until("the event", misses)
         assert miss["message"] in event["message"]
 
-        collect(cluster, tmp_path)
+        assert cache(ADMIN, "gc")["kept_entries"]  # now the store's size is known
         until("a scrape", lambda: prometheus.query("warmstart_cache_stored_bytes > 0"))
         mine = f'{{resource_namespace="{team.namespace}"}}'
         until("the miss", lambda: prometheus.query(f'{mine[:-1]}, rollout="before"}}'))
@@ -86,7 +77,7 @@ def test_the_agent_alone_in_someone_elses_deployment(team, installation):
     }
     for public, own in images.items():
         example = example.replace(public, own)
-    ca = team.cluster.get("warmstart", "configmap", "warmstart-cache-ca")["data"]["ca.crt"]
+    ca = ca_in(team.cluster, "warmstart")
     team.kubectl("create", "configmap", "warmstart-cache-ca", f"--from-literal=ca.crt={ca}")
     team.cluster.apply(team.namespace, yaml.safe_load(example))
 

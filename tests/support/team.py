@@ -7,6 +7,7 @@ from devkit.local import wait_for
 
 PRODUCT = "nvidia.com/gpu.product"
 ON_A100, ON_H100 = {PRODUCT: "A100"}, {PRODUCT: "H100"}  # node1 has one GPU, and node2 has two
+ADMIN = ("warmstart", "warmstart-admin", "warmstart.dev/manage")
 
 
 class Team:
@@ -83,6 +84,10 @@ class Team:
 
     def report(self):
         return json.loads(self.inside("cat", "/warmstart/report.json"))
+
+
+def ca_in(cluster, namespace):
+    return cluster.get(namespace, "configmap", "warmstart-cache-ca").get("data", {}).get("ca.crt")
 
 
 def until(what, look):

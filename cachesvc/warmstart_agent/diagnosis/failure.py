@@ -14,11 +14,13 @@ _BAD_ARGUMENTS = 2
 
 def likely_cause(program: str, exit_code: int, workspace: Workspace | None) -> str:
     """Empty if every check passes. With no workspace, how far vLLM got is not known."""
+    if exit_code == _BAD_ARGUMENTS:
+        return ""
     findings: list[Finding] = []
     with suppress(CacheError, OSError):
         installation = Installation.of(program)
         software = installation.software()
-        if exit_code == _BAD_ARGUMENTS or "vllm" not in software:
+        if "vllm" not in software:
             return ""
         if workspace is None or workspace.events("loading-weights"):  # or nothing was compiled yet
             findings += machine.toolchain(installation, software)

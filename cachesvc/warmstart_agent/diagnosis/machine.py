@@ -14,6 +14,7 @@ from warmstart_agent.errors import cause
 from warmstart_agent.files import check_writable
 from warmstart_agent.key.software import Installation, is_cpu_build
 from warmstart_agent.log import megabytes
+from warmstart_agent.settings import user_cache_dir
 
 SHARED_MEMORY = Path("/dev/shm")
 _NVIDIA_DEVICE = Path("/dev/nvidiactl")
@@ -114,10 +115,11 @@ def run_tool(
 
 
 def folders(work_dir: Path) -> Finding:
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     needed = {"--work-dir": work_dir, "TMPDIR": Path(os.environ.get("TMPDIR") or "/tmp")}
     # Weights that are there already, or a model in a folder, need no writing.
-    wanted = {"HF_HOME": Path(os.environ.get("HF_HOME") or f"{cache}/huggingface")}
+    wanted = {
+        "HF_HOME": Path(os.environ.get("HF_HOME") or user_cache_dir().with_name("huggingface"))
+    }
     for setting, folder in (needed | wanted).items():
         try:
             check_writable(next(p for p in (folder, *folder.parents) if os.path.lexists(p)))
