@@ -63,12 +63,16 @@ def add_cache_options(parser: Parser) -> None:
     parser.option("--ca-file", "FILE", "the service's CA; by default, the system's", type=path)
 
 
-def add_entry_options(parser: Parser) -> None:
-    """All that decides which entry a command finds."""
+def add_store_options(parser: Parser) -> None:
     add_cache_options(parser)
     parser.option(
         "--namespace", "NAME", "the part of the cache to use", type=namespace, default="default"
     )
+
+
+def add_entry_options(parser: Parser) -> None:
+    """All that decides which entry a command finds."""
+    add_store_options(parser)
     parser.option(
         "--extra-caches",
         "A,B",

@@ -22,8 +22,8 @@ from warmstart_agent.log import progress
 from warmstart_agent.options import Parser, split_command
 from warmstart_agent.settings import (
     CacheMode,
-    add_entry_options,
     add_machine_options,
+    add_store_options,
     store_of,
     user_cache_dir,
 )
@@ -45,7 +45,7 @@ _TRY_THE_HOOK = "from warmstart_agent.hook import try_patches; try_patches()"
 
 def main(arguments: list[str]) -> int:
     parser = Parser("doctor", _DESCRIPTION, "%(prog)s [options] [-- PROGRAM ...]")
-    add_entry_options(parser)
+    add_store_options(parser)
     add_machine_options(parser, with_mode=True)
     parser.switch("--json", "print JSON")
     own, argv = split_command(arguments)
