@@ -1,13 +1,16 @@
 """The models that the demo, the benchmark and the tests serve."""
 
 import json
+import os
 import shutil
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from devkit.local import ROOT, CheckError, run
+from devkit.zoo import engine_arguments
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TINY = "tiny"
@@ -21,9 +24,12 @@ class Model:
     name: str  # as given to vLLM
     folder: Path
     has_tokenizer: bool
+    own_arguments: tuple[str, ...] | None = None  # in place of those for the CPU
 
     @property
     def arguments(self) -> list[str]:
+        if self.own_arguments is not None:
+            return list(self.own_arguments)
         if self.has_tokenizer:
             return [*_CPU_ARGUMENTS, "--kv-cache-memory-bytes=512M"]
         return [*_CPU_ARGUMENTS, "--kv-cache-memory-bytes=64M", "--skip-tokenizer-init"]
@@ -60,6 +66,25 @@ def tiny_model(folder: Path) -> Model:
     """A seeded Llama of two layers."""
     run(sys.executable, ROOT / "tests/cases/twins/make_model.py", folder)
     return Model(str(folder), folder, has_tokenizer=False)
+
+
+def zoo_models(names: Sequence[str], folder: Path, device: str) -> dict[str, Model]:
+    """Those that are not in the folder yet are written now."""
+    if missing := [name for name in names if not (folder / name).exists()]:
+        variables = os.environ | {"PYTHONPATH": str(ROOT / "hack")}
+        run(sys.executable, "-m", "devkit.checkpoints", folder, *missing, env=variables)
+    arguments = {name: engine_arguments(name, folder / name, device) for name in names}
+    return {
+        name: Model(str(folder / name), folder / name, True, tuple(map(_flag, given.items())))
+        for name, given in arguments.items()
+    }
+
+
+def _flag(argument: tuple[str, Any]) -> str:
+    name, value = argument[0].replace("_", "-"), argument[1]
+    if isinstance(value, bool):
+        return f"--{name}" if value else f"--no-{name}"
+    return f"--{name}={value if isinstance(value, str) else json.dumps(value)}"
 
 
 def variant_of(model: Model, folder: Path, **config: object) -> Model:
