@@ -1,5 +1,6 @@
-"""Judging a start by what the engine did with the restored files, not by the download."""
+"""Judging a start by what the engine did before it was ready, not by the download."""
 
+from itertools import takewhile
 from typing import Any
 
 from warmstart_agent.artifacts import Artifact
@@ -7,43 +8,64 @@ from warmstart_agent.errors import Reason
 from warmstart_agent.kinds import BYTECODE, GRAPHS, MODEL_INFO
 from warmstart_agent.log import counted, megabytes
 from warmstart_agent.report import Outcome, Report
-from warmstart_agent.restore import Restoration
+from warmstart_agent.restore import Files, Restoration
 from warmstart_agent.workspace import Workspace
 
 _ALWAYS_LISTED = ("graphs", "inductor", "triton", "modelinfo")
 
 
 def assess(workspace: Workspace, restoration: Restoration) -> Report:
-    graphs = sorted(workspace.events("graph"), key=lambda graph: graph["rank"])
-    if restoration.miss:  # a module may have met its twin's work in Inductor's cache
-        own = {"source": "compiled", "reason": restoration.miss.reason, "message": ""}
-        graphs = [g if g["reason"] == Reason.UNSHAREABLE else g | own for g in graphs]
-    kinds = {}
+    late, kinds = late_files(workspace, restoration), {}
     for name, files in workspace.inventory().items():
-        restored = restoration.files.get(name, set())
+        files, restored = files - late.get(name, set()), restoration.files.get(name, set())
         if name == GRAPHS.name:  # counted in artifacts
-            files = {artifact.name for artifact in Artifact.sealed(workspace.graphs)}
-            restored = {file.partition("/")[0] for file in restored}
+            files, restored = _artifacts(workspace, files), {f.partition("/")[0] for f in restored}
         new = files - restored | _rebuilt(workspace, name, files & restored)
         if files or restored or name in _ALWAYS_LISTED:
             kinds[name] = {"restored": len(restored), "new": len(new)}
+    graphs = _sources(before_ready(workspace, "graph"), restoration)
     report = Report(*_verdict(workspace, restoration, graphs, kinds), kinds=kinds)
     report.graphs = [
         {name: graph[name] for name in ("tag", "prefix", "rank", "source", "reason", "message")}
-        for graph in graphs
+        for graph in _sources(workspace.events("graph"), restoration)
     ]
+    report.late_files = {name: len(files) for name, files in late.items()}
     return report
+
+
+def before_ready(workspace: Workspace, name: str) -> list[dict[str, Any]]:
+    events = workspace.events(name, "listening")
+    return list(takewhile(lambda event: event["event"] == name, events))
+
+
+def late_files(workspace: Workspace, restoration: Restoration) -> Files:
+    """What was built for requests, by kind."""
+    kinds = (kind for kind in workspace.kinds.values() if kind is not BYTECODE)
+    new = ((k, k.files(workspace.root) - restoration.files.get(k.name, set())) for k in kinds)
+    return {
+        kind.name: late for kind, files in new if (late := workspace.made_since_ready(kind, files))
+    }
+
+
+def _artifacts(workspace: Workspace, files: set[str]) -> set[str]:
+    sealed = {artifact.name for artifact in Artifact.sealed(workspace.graphs)}
+    return sealed & {file.partition("/")[0] for file in files}
+
+
+def _sources(graphs: list[dict[str, Any]], restoration: Restoration) -> list[dict[str, Any]]:
+    if restoration.miss:  # a module may have met its twin's work in Inductor's cache
+        own = {"source": "compiled", "reason": restoration.miss.reason, "message": ""}
+        graphs = [g if g["reason"] == Reason.UNSHAREABLE else g | own for g in graphs]
+    return sorted(graphs, key=lambda graph: graph["rank"])
 
 
 def _rebuilt(workspace: Workspace, name: str, restored: set[str]) -> set[str]:
     """Restored files have their old times, and the gate is as old as this start."""
     kind = workspace.kinds[name]
     root, outputs = workspace.root / kind.directory, kind.rebuilt_in_place
-    return {
-        file
-        for file in restored
-        if file.endswith(outputs) and (root / file).stat().st_mtime > workspace.gate.stat().st_mtime
-    }
+    began = workspace.gate.stat().st_mtime if outputs and restored else 0
+    rebuilt = {f for f in restored if f.endswith(outputs) and (root / f).stat().st_mtime > began}
+    return rebuilt - workspace.made_since_ready(kind, rebuilt)
 
 
 def _verdict(
@@ -64,14 +86,17 @@ def _verdict(
         first = min(compiled, key=lambda graph: graph["reason"] == Reason.RANKS_DISAGREE)
         outcome = Outcome.MISS if len(compiled) == len(graphs) else Outcome.PARTIAL
         return outcome, Reason(first["reason"]), f"{first['message']}; {cost}"
-    # Neither is a compiler's work, and a borrowed entry comes too late for model information.
-    aside = (BYTECODE.name, MODEL_INFO.name if restoration.is_borrowed else "")
+    # Neither is a compiler's work, and a look-up by signature is too late for model information.
+    aside = (BYTECODE.name, MODEL_INFO.name if restoration.by_signature else "")
     new = {name: counts["new"] for name, counts in kinds.items() if name not in aside}
     built = [f"{counted(count, 'file')} of {name}" for name, count in new.items() if count]
-    if built:
-        return Outcome.PARTIAL, Reason.KERNELS_BUILT, f"the entry lacked {', '.join(built)}"
+    said = [f"the entry lacked {', '.join(built)}"] if built else []
+    if ran := sorted({build["name"] for build in before_ready(workspace, "compiler")}):
+        said.append(f"{' and '.join(ran)} built kernels")
+    if said:
+        return Outcome.PARTIAL, Reason.KERNELS_BUILT, "; ".join(said)
     fetched = f"{megabytes(restoration.entry.size)} in {restoration.seconds:.1f} s"
-    if restoration.is_borrowed:
+    if restoration.by_signature:
         fetched += ", found by signature"
     for unused in workspace.events("spare-unused")[:1]:
         fetched += f"; a process did not start early, as {unused['why']}"

@@ -12,10 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+from warmstart_agent import compilers
 from warmstart_agent.assessment import assess
 from warmstart_agent.deadline import in_background
 from warmstart_agent.diagnosis.nearest import Explanation, explain_absence
-from warmstart_agent.endpoint import Endpoint
+from warmstart_agent.endpoint import Endpoint, remove_dead_socket
 from warmstart_agent.errors import CacheError, Reason, cause
 from warmstart_agent.files import write_json
 from warmstart_agent.kinds import BYTECODE, bytecode
@@ -26,7 +27,7 @@ from warmstart_agent.manifest import Manifest
 from warmstart_agent.phases import Phases, activity, phases, seconds_saved
 from warmstart_agent.process import Child
 from warmstart_agent.report import Outcome, Report
-from warmstart_agent.restore import Restoration, restore
+from warmstart_agent.restore import Restoration, restore_any_form
 from warmstart_agent.store import Store
 from warmstart_agent.watchdog import Watchdog
 from warmstart_agent.workspace import WORKSPACE_VARIABLE, Workspace
@@ -60,8 +61,9 @@ class Attempt:
         give_up: Callable[[Restoration], bool] = lambda _: False,
     ) -> None:
         """Return once vLLM has ended. Both callbacks run on another thread."""
-        plan = {"prefix": self.launch.installation.prefix, "launch": self.launch.key.environment}
-        self.workspace.begin(plan)
+        key = self.launch.key
+        forms = {"launch": key.environment, "former_launch": (key.former or key).environment}
+        self.workspace.begin({"prefix": self.launch.installation.prefix, **forms})
         self._launched = time.monotonic()
         self._before_launch()
         self.child = Child(self.launch.command.argv, self._environment())
@@ -70,6 +72,7 @@ class Attempt:
         )
         companion.start()
         self.exit_code = self.child.wait()
+        remove_dead_socket(self.launch.command)
         if self.ready_at is not None:
             companion.join(_HANDOVER_SECONDS)
 
@@ -91,6 +94,12 @@ class Attempt:
         if self.hung:
             return f"made no progress for {self.launch.settings.hang_timeout:g} s"
         return f"exited with code {self.exit_code}"
+
+    @property
+    def own_entry(self) -> Manifest | None:
+        """What it restored, unless that is stored under another launch key."""
+        entry = self.restoration.entry
+        return entry if entry and entry.launch_key == self.launch.key.digest else None
 
     def became_ready(self, moment: float) -> None:
         self.ready_at = moment
@@ -121,7 +130,7 @@ class Attempt:
         if report.outcome is Outcome.HIT:
             compiled = report.kinds.get(BYTECODE.name, {})
             lacks_bytecode = compiled.get("new", 0) > compiled.get("restored", 0)
-            return self.restoration.is_borrowed or lacks_bytecode
+            return self.own_entry is None or lacks_bytecode
         return report.outcome is not Outcome.BYPASS and any(n["new"] for n in report.kinds.values())
 
     def _explanation(self) -> Explanation | None:
@@ -130,6 +139,7 @@ class Attempt:
         return None
 
     def _before_launch(self) -> None:
+        remove_dead_socket(self.launch.command)
         self._endpoint = Endpoint(self.launch.command)
         # If the port answers already, that is another server; ours is up once it has not.
         self._port_was_free = not self._endpoint.is_healthy()
@@ -148,6 +158,8 @@ class Attempt:
     ) -> None:
         try:
             self._restore()
+            watch = partial(compilers.watch, self.workspace, self.child, lambda: not self.ready_at)
+            threading.Thread(target=watch, daemon=True).start()
             if give_up(self.restoration):
                 self.child.stop()
             elif moment := self._wait_until_ready():
@@ -161,8 +173,8 @@ class Attempt:
             if isinstance(self._source, CacheError):
                 self.restoration = Restoration(miss=self._source)
                 return
-            key, timeout = self.launch.key.digest, self.launch.settings.transfer_timeout
-            self._take(restore(self._source, key, self.workspace, timeout, self._foretell))
+            key, timeout = self.launch.key, self.launch.settings.transfer_timeout
+            self._take(restore_any_form(self._source, key, self.workspace, timeout, self._foretell))
             if self.restoration.miss and self.restoration.miss.reason is Reason.NO_ENTRY:
                 lender = Lender(self._source, self.workspace, timeout, self._take)
                 threading.Thread(target=self._lend, args=(lender,), daemon=True).start()
@@ -205,7 +217,9 @@ class Attempt:
         while not self.child.ended.wait(POLL_SECONDS):
             heartbeat.beat(lambda: activity(self.workspace.events()))
             healthy = self._endpoint.is_healthy()
-            self._port_was_free |= not healthy
+            if not healthy:
+                self._port_was_free = True
+                self.workspace.note_unready()
             if (healthy and self._port_was_free) or self._serves_out_of_reach():
                 return time.monotonic()
             if self.restoration.entry and watchdog.is_hung():

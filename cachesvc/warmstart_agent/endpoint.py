@@ -1,14 +1,18 @@
 """The HTTP API of the vLLM that we started."""
 
+import errno
 import json
 import os
 import select
 import socket
 import ssl
 import time
+import uuid
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
 from typing import Any
 
 from warmstart_agent.errors import cause
@@ -23,6 +27,30 @@ class RequestError(Exception):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+
+def remove_dead_socket(command: ServeCommand) -> None:
+    """vLLM leaves the file of --uds behind, and the next start cannot bind to it."""
+    path = str(command.options.get("uds", ""))
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+        if Path(path).is_socket() and probe.connect_ex(path) == errno.ECONNREFUSED:
+            os.unlink(path)
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A form with one file."""
+
+    fields: dict[str, object]
+    file_name: str
+    content: bytes
+
+    def encode(self, boundary: str) -> bytes:
+        parts = {f'name="{name}"': str(value).encode() for name, value in self.fields.items()}
+        parts[f'name="file"; filename="{self.file_name}"'] = self.content
+        head = f"--{boundary}\r\nContent-Disposition: form-data; {{}}\r\n\r\n"
+        body = (head.format(name).encode() + value + b"\r\n" for name, value in parts.items())
+        return b"".join(body) + f"--{boundary}--\r\n".encode()
 
 
 class Endpoint:
@@ -43,11 +71,17 @@ class Endpoint:
         return True
 
     def request(self, path: str, body: object = None, timeout: float = _REQUEST_SECONDS) -> Any:
-        method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
+        headers, data = self._headers, None
+        if isinstance(body, Upload):
+            boundary = uuid.uuid4().hex
+            headers = headers | {"Content-Type": f"multipart/form-data; boundary={boundary}"}
+            data = body.encode(boundary)
+        elif body is not None:
+            data = json.dumps(body).encode()
         try:
             with closing(HTTPConnection("localhost")) as link:
                 link.sock = self._connect(timeout)
-                link.request(method, path, data, self._headers)
+                link.request("POST" if data else "GET", path, data, headers)
                 self._wait_for_answer(link.sock, timeout)
                 response = link.getresponse()
                 answer = response.read()

@@ -3,7 +3,7 @@
 import math
 import shutil
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from warmstart_agent.key.software import Installation, is_cpu_build
 from warmstart_agent.report import clear_report
 from warmstart_agent.serve_command import COMPILATION_CONFIG, ServeCommand
 from warmstart_agent.settings import Settings, user_cache_dir
-from warmstart_agent.workspace import check_work_dir, default_work_dir
+from warmstart_agent.workspace import Workspace, check_work_dir, claim_workspace, default_work_dir
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class Launch:
         on_cpu = is_cpu_build(self.key.inputs["software"])
         modes = {"auto": "full" if on_cpu else "safe", "off": None}
         return modes.get(self.settings.preload, self.settings.preload)
+
+    def claim_workspace(self) -> AbstractContextManager[Workspace]:
+        return claim_workspace(self.work_dir, self.settings.extra_caches, self.key.driver)
 
 
 def check_program(program: str) -> None:

@@ -49,4 +49,4 @@ class Lender:
         self._entries.append(entry)
         self._files = {kind: self._files.get(kind, set()) | files[kind] for kind in files}
         self._seconds += time.monotonic() - began
-        self._lent(Restoration(entry, None, self._files, self._seconds, is_borrowed=True))
+        self._lent(Restoration(entry, None, self._files, self._seconds, by_signature=True))

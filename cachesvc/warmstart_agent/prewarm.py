@@ -2,7 +2,9 @@
 
 import shutil
 from dataclasses import dataclass, replace
+from typing import Any
 
+from warmstart_agent import compilers
 from warmstart_agent.answers import (
     EAGER_TOLERANCE,
     SAME_CODE_TOLERANCE,
@@ -15,6 +17,7 @@ from warmstart_agent.diagnosis.failure import likely_cause
 from warmstart_agent.endpoint import RequestError
 from warmstart_agent.errors import CacheError, CommandError, ExitCode, Reason
 from warmstart_agent.exercise import exercise
+from warmstart_agent.kinds import BYTECODE
 from warmstart_agent.launch import Launch, check_invocation, prepare_launch
 from warmstart_agent.log import say
 from warmstart_agent.manifest import Manifest
@@ -29,7 +32,7 @@ from warmstart_agent.settings import parse_settings
 from warmstart_agent.store import Store
 from warmstart_agent.store.bucket import BucketStore
 from warmstart_agent.store.folder import Folder
-from warmstart_agent.workspace import Workspace, claim_workspace
+from warmstart_agent.workspace import Workspace
 
 _EXIT_CODES = {
     Reason.CACHE_UNAVAILABLE: ExitCode.CACHE_UNAVAILABLE,
@@ -51,6 +54,16 @@ class _Served:
     answers: Answers
     entry: Manifest | None  # what it restored, unless that was another launch key's
     cold_phases: Phases
+    advice: list[str]  # on builds that no entry can spare
+
+    @property
+    def compiled(self) -> list[dict[str, Any]]:
+        return [graph for graph in self.report.graphs if graph["source"] != "cache"]
+
+    @property
+    def has_new_files(self) -> bool:
+        kinds = (counts for name, counts in self.report.kinds.items() if name != BYTECODE.name)
+        return bool(self.report.late_files) or any(counts["new"] for counts in kinds)
 
 
 class _Visit:
@@ -61,10 +74,10 @@ class _Visit:
 
     def __call__(self, attempt: Attempt) -> None:
         try:
-            answers = exercise(attempt.launch.command, attempt.child)
-            entry = None if attempt.restoration.is_borrowed else attempt.restoration.entry
-            report = attempt.report()
-            self._result = _Served(report, answers, entry, attempt.cold_phases(report))
+            answers, report, workspace = exercise(attempt), attempt.report(), attempt.workspace
+            builds = workspace.events("compiler") if attempt.own_entry else []
+            cold, advice = attempt.cold_phases(report), compilers.uncarried(workspace, builds)
+            self._result = _Served(report, answers, attempt.own_entry, cold, advice)
         except (RequestError, CacheError) as error:
             self._result = error
         finally:
@@ -90,7 +103,7 @@ def main(arguments: list[str]) -> int:
     hold_signals()
     try:
         launch = prepare_launch(settings, parse_serve_command(settings.argv))
-        with claim_workspace(launch.work_dir, settings.extra_caches) as workspace:
+        with launch.claim_workspace() as workspace:
             try:
                 _prewarm(launch, workspace)
             finally:
@@ -110,27 +123,41 @@ def _prewarm(launch: Launch, workspace: Workspace) -> None:
     say(f"served {served.answers}")
     if report.outcome is Outcome.BYPASS:
         raise CacheError(Reason(report.reason), report.message)
-    wanted = [SERVED, RESTORED, *([EAGER] if _wants_eager_check(launch) else [])]
     passed = _checks_passed(served)
-    if served.entry and report.outcome is Outcome.HIT and set(wanted) <= set(served.entry.checks):
-        say(f"entry {served.entry.id} is there already, and has passed every check")
-        return
-    with claim_workspace(launch.work_dir, settings.extra_caches) as elsewhere:
+    with launch.claim_workspace() as elsewhere:
         # This comes first: wrong output must hold a rollout even if the entry is of no use.
-        if EAGER in wanted and EAGER not in passed:
-            _compare_with_eager(launch, elsewhere, served)
+        if EAGER not in passed and _wants_eager_check(launch):
+            passed |= _compare_with_eager(launch, elsewhere, served)
         for graph in report.graphs:
             if graph["reason"] == Reason.UNSHAREABLE:
                 raise CacheError(Reason.UNSHAREABLE, graph["message"])
-        draft = pack(workspace, launch.key, settings.namespace, served.answers, served.cold_phases)
+        entry = served.entry
+        is_whole = RESTORED in passed and not served.has_new_files
+        if entry and is_whole and _provable(launch, passed) <= set(entry.checks):
+            _advise(served)
+            say(f"entry {entry.id} is there already, and has passed every check")
+            return
+        contents = (launch.key, settings.namespace, served.answers, served.cold_phases)
+        draft = pack(workspace, *contents)
         workspace.reset()  # so that nothing can lean on the first start's files
-        if RESTORED not in passed:
-            _prove_restorable(launch, elsewhere, draft, served)
-    draft = draft.having_passed(sorted({*wanted, *passed}))
-    draft.publish(settings.store, settings.transfer_timeout)
+        checked = served if RESTORED in passed else _check(launch, elsewhere, draft, served)
+        _advise(checked)
+        try:
+            if checked is not served and checked.has_new_files:
+                say("adding the kernels that were first built during the check")
+                draft = pack(elsewhere, *contents)
+            draft = draft.having_passed(sorted(_provable(launch, {SERVED, RESTORED, *passed})))
+            draft.publish(settings.store, settings.transfer_timeout)
+        finally:
+            shutil.rmtree(elsewhere.outbox, ignore_errors=True)
     report.published = True
     report.write(settings.report)
     say(f"published {draft}")
+
+
+def _advise(served: _Served) -> None:
+    for sentence in served.advice:
+        say(f"starts will be partial hits: {sentence}")
 
 
 def _first_start(launch: Launch, workspace: Workspace) -> _Served:
@@ -157,47 +184,72 @@ def _cache_is_down(restoration: Restoration) -> bool:
     return restoration.miss is not None and restoration.miss.reason in _OUT_OF_REACH
 
 
+def _has_dummy_weights(launch: Launch) -> bool:
+    return str(launch.command.options.get("load-format")).lower() == "dummy"
+
+
+def _provable(launch: Launch, checks: set[str]) -> set[str]:
+    """Dummy weights give every token the same probability, so right and wrong code agree."""
+    return {SERVED} if _has_dummy_weights(launch) else checks
+
+
 def _wants_eager_check(launch: Launch) -> bool:
     configured = COMPILATION_CONFIG in launch.key.inputs["arguments"]
     return {"always": True, "never": False, "auto": configured}[launch.settings.compare_eager]
 
 
-def _checks_passed(served: _Served) -> list[str]:
-    """A hit that answers as the entry's maker did is itself the proof that the entry restores."""
-    if served.entry is None or served.report.outcome is not Outcome.HIT:
-        return []
+def _checks_passed(served: _Served) -> set[str]:
+    """A start that loads an entry's graphs and answers as its maker did proves that it restores."""
+    if served.entry is None or served.compiled:
+        return set()
     try:
-        if disagreement(Answers(**served.entry.answers), served.answers, SAME_CODE_TOLERANCE):
-            return []  # new weights at the old path would explain it; the checks will tell
-    except (TypeError, KeyError):  # recorded by another release
-        return []
-    return [*served.entry.checks, RESTORED]
+        if disagreement(served.answers, Answers.of(served.entry.answers), SAME_CODE_TOLERANCE):
+            return set()  # new weights at the old path would explain it; the checks will tell
+    except (TypeError, KeyError, AttributeError):  # recorded by another release
+        return set()
+    return {*served.entry.checks, RESTORED}
 
 
-def _prove_restorable(launch: Launch, workspace: Workspace, draft: Draft, first: _Served) -> None:
+def _check(launch: Launch, workspace: Workspace, draft: Draft, first: _Served) -> _Served:
     say("checking the entry in a new process, on an empty disk")
     trial_store = BucketStore(Folder(draft.blob_dir / "trial"), launch.settings.namespace)
     draft.publish(trial_store, launch.settings.transfer_timeout)
     what = "with the new entry, vLLM"
     second = _start(launch, workspace, trial_store, what, ExitCode.NOT_RESTORABLE)
-    if second.report.outcome is not Outcome.HIT:
-        raise CommandError(f"the new entry gave no hit: {second.report}", ExitCode.NOT_RESTORABLE)
-    if problem := disagreement(first.answers, second.answers, SAME_CODE_TOLERANCE):
+    if second.entry is None or second.report.outcome is Outcome.BYPASS or second.compiled:
+        why = next((graph["message"] for graph in second.compiled), "") or second.report
+        raise CommandError(f"the new entry gave no hit: {why}", ExitCode.NOT_RESTORABLE)
+    if problem := disagreement(second.answers, first.answers, SAME_CODE_TOLERANCE):
         raise CommandError(f"the new entry answers otherwise: {problem}", ExitCode.NOT_RESTORABLE)
+    if _has_dummy_weights(launch):
+        say("the entry loads, but with dummy weights its answers cannot be compared")
+    return second
 
 
-def _compare_with_eager(launch: Launch, workspace: Workspace, compiled: _Served) -> None:
+def _compare_with_eager(launch: Launch, workspace: Workspace, compiled: _Served) -> set[str]:
+    """The check's name, if it could be made."""
+    if _has_dummy_weights(launch):
+        say("skipped the comparison with an eager start: dummy weights would prove nothing")
+        return set()
     say("comparing with an eager start")
     eager_launch = replace(launch, command=launch.command.eager())
     source = CacheError(Reason.DISABLED, "an eager start restores nothing")
-    eager = _start(eager_launch, workspace, source, "eager vLLM", ExitCode.VLLM_FAILED)
+    try:
+        eager = _start(eager_launch, workspace, source, "eager vLLM", ExitCode.VLLM_FAILED)
+    except (CommandError, CacheError) as error:
+        if isinstance(error, CommandError) and error.code != ExitCode.VLLM_FAILED:
+            raise
+        say(f"skipped the comparison with an eager start: {error}")
+        return set()
     if problem := disagreement(compiled.answers, eager.answers, EAGER_TOLERANCE):
         message = f"the compiled model's output is wrong: against an eager start, {problem}"
         if compiled.entry:
             quarantine(launch, compiled.entry.id, message)
         raise CommandError(f"{message}; change the compilation config", ExitCode.WRONG_OUTPUT)
     drift = max(distances(compiled.answers, eager.answers).values())
-    say(f"the eager start agrees, to within {drift:.3g}")
+    own = f"its own noise is {eager.answers.noise:.3g}"
+    say(f"the eager start agrees, to within {drift:.3g}; {own}")
+    return {EAGER}
 
 
 def _start(

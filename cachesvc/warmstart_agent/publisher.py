@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 from warmstart_agent.answers import Answers
+from warmstart_agent.assessment import late_files
 from warmstart_agent.attempt import Attempt
 from warmstart_agent.deadline import within
 from warmstart_agent.endpoint import RequestError
@@ -24,9 +25,10 @@ class Publisher:
         """`answers` shows that the start serves. It is called once, and only to publish."""
         self._attempt, self._answers = attempt, cache(answers)
         self._settings, self._workspace = attempt.launch.settings, attempt.workspace
-        self._offered = self._kernels()
-        self._base = None if attempt.restoration.is_borrowed else attempt.restoration.entry
-        self._report = attempt.report()
+        self._base, self._report = attempt.own_entry, attempt.report()
+        kernels, late = self._kernels(), late_files(self._workspace, attempt.restoration)
+        self._offered = {kind: files - late.get(kind, set()) for kind, files in kernels.items()}
+        self._taken: Files = {}  # from other replicas
         self.reporter = Reporter(self._settings, self._report)
 
     def publish_first(self) -> None:
@@ -37,6 +39,7 @@ class Publisher:
 
     def publish_news(self) -> bool:
         """Kernels that were compiled for users' requests. Returns whether there were any."""
+        self._count_late_files()
         if (
             self._settings.mode is not CacheMode.READ_WRITE
             or self._report.outcome is Outcome.BYPASS
@@ -46,6 +49,13 @@ class Publisher:
             return False
         self._publish(self._take_in_others)
         return True
+
+    def _count_late_files(self) -> None:
+        late = late_files(self._workspace, self._attempt.restoration)
+        counts = {kind: len(files - self._taken.get(kind, set())) for kind, files in late.items()}
+        if counts != self._report.late_files:
+            self._report.late_files = counts
+            self.reporter.write()
 
     def _publish(self, prepare: Callable[[], None]) -> None:
         settings, report = self._settings, self._report
@@ -79,7 +89,10 @@ class Publisher:
                 return
             raise  # if it is quarantined, what we restored must not come back under a new id
         if self._base is None or current.id != self._base.id:
+            own = self._kernels()
             mix_in(store, current, self._workspace, self._settings.transfer_timeout)
+            for kind, files in self._kernels().items():
+                self._taken.setdefault(kind, set()).update(files - own[kind])
 
     def _kernels(self) -> Files:
         kinds = (kind for kind in self._workspace.kinds.values() if kind is not BYTECODE)

@@ -41,6 +41,7 @@ class Report:
     pod_phases: dict[str, float] = field(default_factory=dict)
     graphs: list[dict[str, Any]] = field(default_factory=list)
     kinds: dict[str, dict[str, int]] = field(default_factory=dict)
+    late_files: dict[str, int] = field(default_factory=dict)
     differences: list[str] = field(default_factory=list)
     inputs: dict[str, Any] = field(default_factory=dict)
 

@@ -13,6 +13,7 @@ from warmstart_agent import archive
 from warmstart_agent.deadline import within
 from warmstart_agent.digests import digest
 from warmstart_agent.errors import CacheError, Reason, cause
+from warmstart_agent.key import LaunchKey
 from warmstart_agent.key.hardware import cpu
 from warmstart_agent.kinds import GRAPHS, Kind
 from warmstart_agent.log import megabytes
@@ -31,7 +32,7 @@ class Restoration:
     miss: CacheError | None = None
     files: Files = field(default_factory=dict)
     seconds: float = 0.0
-    is_borrowed: bool = False  # the entry is another launch key's, found by a graph's signature
+    by_signature: bool = False  # not by a launch key
 
 
 def restore(
@@ -58,6 +59,20 @@ def restore(
             shutil.rmtree(workspace.root / kind.directory, ignore_errors=True)
         return Restoration(miss=_unpacking_failed(workspace, error))
     return Restoration(entry, None, files, time.monotonic() - began)
+
+
+def restore_any_form(
+    store: Store,
+    key: LaunchKey,
+    workspace: Workspace,
+    timeout: float,
+    found: Callable[[Manifest], None],
+) -> Restoration:
+    restoration = restore(store, key.digest, workspace, timeout, found)
+    if key.former and restoration.miss and restoration.miss.reason is Reason.NO_ENTRY:
+        former = restore(store, key.former.digest, workspace, timeout, found)
+        return former if former.entry else restoration
+    return restoration
 
 
 def mix_in(store: Store, entry: Manifest, workspace: Workspace, timeout: float) -> Files:
@@ -121,11 +136,12 @@ def _install(staging: Path, workspace: Workspace, kinds: Mapping[str, Kind]) -> 
     """Graphs come last, since the hook takes one as a sign that its kernels are there."""
     files = {}
     for kind in sorted(kinds.values(), key=lambda kind: kind is GRAPHS):
+        staged, target = staging / kind.directory, workspace.root / kind.directory
+        if kind.before_installing and staged.exists():
+            kind.before_installing(staged, target)
         files[kind.name] = kind.files(staging)
         if files[kind.name]:
-            _move_missing(staging / kind.directory, workspace.root / kind.directory)
-            if kind.after_restoring:
-                kind.after_restoring(workspace.root / kind.directory)
+            _move_missing(staged, target)
     return files
 
 

@@ -20,7 +20,6 @@ from warmstart_agent.report import Report, now
 from warmstart_agent.reporter import Reporter
 from warmstart_agent.serve_command import ServeCommand, parse_serve_command, program_command
 from warmstart_agent.settings import CacheMode, Settings, parse_settings
-from warmstart_agent.workspace import claim_workspace
 
 
 def main(arguments: list[str]) -> int:
@@ -36,7 +35,7 @@ def main(arguments: list[str]) -> int:
         launch = prepare_launch(settings, command or program_command(settings.argv))
     except CacheError as why:
         return _bypass(settings, command, Report.bypass(why))
-    with claim_workspace(launch.work_dir, settings.extra_caches) as workspace:
+    with launch.claim_workspace() as workspace:
         if is_program:
             return run_program(launch, workspace)
         attempt = start_with_recovery(launch, workspace, _report_and_publish)
@@ -46,7 +45,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _report_and_publish(attempt: Attempt) -> None:
-    publisher = Publisher(attempt, lambda: exercise(attempt.launch.command, attempt.child))
+    publisher = Publisher(attempt, lambda: exercise(attempt))
     publisher.publish_first()
     pause = attempt.launch.settings.republish_after
     while not attempt.child.ended.wait(pause):

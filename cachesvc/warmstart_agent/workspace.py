@@ -15,16 +15,17 @@ from typing import Any
 
 from warmstart_agent.errors import CommandError, cause
 from warmstart_agent.files import check_writable, write_json
-from warmstart_agent.kinds import GRAPHS, KINDS, of_the_users
+from warmstart_agent.kinds import GRAPHS, KINDS, Kind, of_the_driver, of_the_users
 
 WORKSPACE_VARIABLE = "WARMSTART_HOOK_WORKSPACE"
 _LOCAL_FILE_SYSTEMS = ("btrfs", "ext4", "overlay", "tmpfs", "xfs", "zfs")
 
 
 class Workspace:
-    def __init__(self, slot: Path, extra_caches: Sequence[str] = ()) -> None:
+    def __init__(self, slot: Path, extra_caches: Sequence[str] = (), driver: str = "") -> None:
         self.slot = slot
-        self.kinds = KINDS | {kind.name: kind for kind in map(of_the_users, extra_caches)}
+        own = [*map(of_the_users, extra_caches), *([of_the_driver(driver)] if driver else [])]
+        self.kinds = KINDS | {kind.name: kind for kind in own}
         self.root = slot / "caches"
         self.graphs = self.root / GRAPHS.directory
         self.staging = self.root / "staging"
@@ -35,6 +36,7 @@ class Workspace:
         self.forecast = self.root / "forecast.json"  # the processes that vLLM will spawn
         self.imports = self.root / "imports"  # what each of them imported
         self.wanted = self.root / "wanted"  # signatures that the hook asks for
+        self._unready = self.root / "unready"  # what is newer than this was built for a request
         self._journal = self.root / "journal.jsonl"
         # Outside `root`, so that these outlive a reset.
         self.on_trial = slot / "on-trial"  # names a restored entry until vLLM is ready
@@ -58,6 +60,19 @@ class Workspace:
     def inventory(self) -> dict[str, set[str]]:
         return {name: kind.files(self.root) for name, kind in self.kinds.items()}
 
+    def note_unready(self) -> None:
+        """No request has been taken yet. A file's time says when, by the clock of the caches."""
+        with suppress(OSError):
+            self._unready.touch()
+
+    def made_since_ready(self, kind: Kind, names: set[str]) -> set[str]:
+        root, late = self.root / kind.directory, set()
+        for name in names:
+            with suppress(FileNotFoundError):
+                if (root / name).stat().st_mtime_ns > self._unready.stat().st_mtime_ns:
+                    late.add(name)
+        return late
+
     def record(self, event: str, **details: object) -> None:
         """Append to the journal in one write, so that several ranks' lines never mix."""
         line = json.dumps({"event": event, "pid": os.getpid(), **details}).encode() + b"\n"
@@ -74,8 +89,7 @@ class Workspace:
 
 
 def default_work_dir(user_cache: Path) -> Path:
-    # Machines that share a home may not share locks. Elsewhere the path is the same on every host,
-    # which ninja's builds need.
+    # Machines that share a home may not share locks.
     preferred = user_cache / "work" / ("local" if _is_local(user_cache) else socket.gethostname())
     with suppress(OSError):
         check_writable(preferred)
@@ -99,7 +113,9 @@ def check_work_dir(work_dir: Path) -> None:
 
 
 @contextmanager
-def claim_workspace(work_dir: Path, extra_caches: Sequence[str] = ()) -> Iterator[Workspace]:
+def claim_workspace(
+    work_dir: Path, extra_caches: Sequence[str] = (), driver: str = ""
+) -> Iterator[Workspace]:
     """The first slot that no other start holds, so that one work directory can serve many."""
     with _usable(work_dir):
         for number in itertools.count():
@@ -114,7 +130,7 @@ def claim_workspace(work_dir: Path, extra_caches: Sequence[str] = ()) -> Iterato
             except OSError:  # a file system without locks
                 slot = _temporary(work_dir)
             break
-        workspace = Workspace(slot, extra_caches)
+        workspace = Workspace(slot, extra_caches, driver)
         workspace.reset()
     with lock:
         yield workspace

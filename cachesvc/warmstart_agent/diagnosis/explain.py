@@ -9,9 +9,11 @@ from warmstart_agent.diagnosis.advice import ADVICE
 from warmstart_agent.diagnosis.nearest import explain_absence
 from warmstart_agent.diagnosis.sources import read_starts
 from warmstart_agent.errors import CacheError, Reason
+from warmstart_agent.key import LaunchKey
 from warmstart_agent.key.software import is_python
 from warmstart_agent.launch import check_program, inspect_launch
 from warmstart_agent.log import counted, progress
+from warmstart_agent.manifest import Manifest
 from warmstart_agent.options import Parser, split_command
 from warmstart_agent.report import Outcome, Report
 from warmstart_agent.restore import check_cpu
@@ -62,7 +64,7 @@ def _forecast(store: Store, argv: list[str], extra_caches: list[str]) -> Report:
     except CacheError as why:
         return Report.bypass(why)
     try:
-        entry = within(SEARCH_SECONDS, "the look-up", lambda: store.lookup(key.digest))
+        entry = within(SEARCH_SECONDS, "the look-up", lambda: _look_up(store, key))
         check_cpu(entry)
     except CacheError as error:
         if error.reason is not Reason.NO_ENTRY:
@@ -72,6 +74,15 @@ def _forecast(store: Store, argv: list[str], extra_caches: list[str]) -> Report:
     graphs = counted(len(entry.graphs), "graph")
     message = f"it would restore entry {entry.id[:12]} and check its {graphs} against the model"
     return Report(Outcome.HIT, Reason.RESTORED, message)
+
+
+def _look_up(store: Store, key: LaunchKey) -> Manifest:
+    try:
+        return store.lookup(key.digest)
+    except CacheError as error:
+        if error.reason is Reason.NO_ENTRY and key.former:
+            return store.lookup(key.former.digest)
+        raise
 
 
 def _findings(report: Report) -> dict[str, Any]:

@@ -8,13 +8,14 @@ import os
 import sys
 from typing import Any
 
-from warmstart_agent.hook import FINDER, LATER_VARIABLES, imports
+from warmstart_agent.hook import FINDER, LATER_VARIABLES, builds, imports
 from warmstart_agent.hook.session import workspace
 from warmstart_agent.hook.spares import parent
 from warmstart_agent.processes import BEGUN
 
 
 def before_vllm() -> None:
+    builds.note_commands()
     if moved := os.environ.get(LATER_VARIABLES):
         os.environ.update(json.loads(moved))
         return  # a program's own code runs in its children before their imports, so no spares

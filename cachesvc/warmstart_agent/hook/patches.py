@@ -4,11 +4,12 @@ import functools
 import inspect
 import os
 import sys
+import threading
 import time
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from warmstart_agent.hook import FINDER, LATER_VARIABLES, overlaps, session, timing
+from warmstart_agent.hook import FINDER, LATER_VARIABLES, builds, overlaps, session, timing
 from warmstart_agent.hook.session import workspace
 from warmstart_agent.kinds import INDUCTOR
 
@@ -62,15 +63,34 @@ def overlap_tokenizer(executor: Any) -> None:
     overlaps.load_tokenizer_meanwhile(executor)
 
 
+def note_cute(compiler: Any) -> None:
+    builds.note_cute(compiler)
+
+
 def announce_server(uvicorn: Any) -> None:
     stock = uvicorn.Server.startup
 
     @functools.wraps(stock)
     async def startup(*args: Any, **kwargs: Any) -> None:
+        workspace.note_unready()
         await stock(*args, **kwargs)
         workspace.record("listening", at=time.monotonic())
 
     uvicorn.Server.startup = startup
+
+
+def announce_media(context: Any) -> None:
+    """No route says whether a model takes images or audio, and asking blindly fills the log."""
+    with suppress(AttributeError):
+        limits = context.BaseProcessingInfo.allowed_mm_limits
+        stock = limits.func
+
+        def allowed(info: Any) -> Any:
+            found = stock(info)
+            workspace.record("media", names=[name for name in found if found[name]])
+            return found
+
+        limits.func = allowed
 
 
 def announce_answer(outputs: Any) -> None:
@@ -88,6 +108,7 @@ def announce_answer(outputs: Any) -> None:
         def first(engine_core_outputs: Any, *args: Any, **kwargs: Any) -> Any:
             if engine_core_outputs:
                 vars(self).pop("process_outputs", None)
+                workspace.note_unready()  # a program's start includes its first request
                 workspace.record("answered", at=time.monotonic())
             return process(engine_core_outputs, *args, **kwargs)
 
@@ -117,6 +138,22 @@ def defer_precompiled_header(codecache: Any) -> None:
         return stock(*args, **kwargs)
 
     codecache._precompile_header = precompile_header
+
+
+def probe_cpu_once(isa: Any) -> None:
+    """vLLM loads pieces on several threads, and Inductor's probe edits shared flags as it runs.
+
+    With a flag doubled or lost, the probe and every C++ kernel get other names and are built again.
+    """
+    if stock := getattr(isa, "valid_vec_isa_list", None):
+        lock = threading.RLock()
+
+        @functools.wraps(stock)
+        def valid_vec_isa_list() -> Any:
+            with lock:
+                return stock()
+
+        isa.valid_vec_isa_list = valid_vec_isa_list
 
 
 def _own_dynamo_cache() -> AbstractContextManager[object]:

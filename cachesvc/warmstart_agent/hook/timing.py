@@ -19,6 +19,7 @@ def timed(phase: str, step: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Any:
         began = time.monotonic()
         result = step(*args, **kwargs)
+        workspace.note_unready()
         workspace.record(phase, at=(now := time.monotonic()), seconds=now - began)
         return result
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from warmstart_agent.digests import digest
 from warmstart_agent.key import harmless
-from warmstart_agent.key.hardware import hardware
+from warmstart_agent.key.hardware import by_driver_branch, driver_of, hardware
 from warmstart_agent.key.redaction import redacted
 from warmstart_agent.key.software import Installation, is_cpu_build
 from warmstart_agent.serve_command import ServeCommand
@@ -21,6 +21,8 @@ _KEY_VERSION = 1
 @dataclass(frozen=True)
 class LaunchKey:
     inputs: dict[str, Any]
+    driver: str = ""  # the exact version, where the inputs have its branch
+    former: "LaunchKey | None" = None  # what the first release computed, if that differs
 
     @property
     def digest(self) -> str:
@@ -39,19 +41,19 @@ def launch_key(
 ) -> LaunchKey:
     software = installation.software()
     variables = {name: value for name, value in os.environ.items() if name not in extra_caches}
-    return LaunchKey(
-        {
-            "version": _KEY_VERSION,
-            "software": software,
-            "hardware": hardware(
-                cpu_build=is_cpu_build(software), several_ranks=command.several_ranks
-            ),
-            "model": {"name": redacted(command.model), "config": _local_config(command.model)},
-            "arguments": redacted(harmless.significant_arguments(command.options)),
-            "variables": redacted(harmless.significant_variables(variables)),
-        }
-        | ({"extra_caches": list(extra_caches)} if extra_caches else {})
-    )
+    found = hardware(cpu_build=is_cpu_build(software), several_ranks=command.several_ranks)
+    significant = redacted(harmless.significant_variables(variables))
+    inputs = {
+        "version": _KEY_VERSION,
+        "software": software,
+        "hardware": by_driver_branch(found),
+        "model": {"name": redacted(command.model), "config": _local_config(command.model)},
+        "arguments": redacted(harmless.significant_arguments(command.options)),
+        "variables": significant,
+    } | ({"extra_caches": list(extra_caches)} if extra_caches else {})
+    known = {k: v for k, v in significant.items() if not k.startswith(harmless.LATER_FAMILIES)}
+    former = inputs | {"hardware": found, "variables": known}
+    return LaunchKey(inputs, driver_of(found), LaunchKey(former) if former != inputs else None)
 
 
 def _local_config(model: str) -> str | None:

@@ -13,6 +13,7 @@ from warmstart_agent.key import harmless
 
 # With -march=native the compiler may use what the model has and the kernel does not list.
 _MODEL_FIELDS = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part")
+_DRIVER = re.compile(r"(\d{3,})(\.\d+)+$")
 _NVIDIA_SMI_SECONDS = 20  # it is slow where the driver is not kept loaded
 
 
@@ -26,6 +27,18 @@ def hardware(*, cpu_build: bool, several_ranks: bool) -> dict[str, Any]:
     if several_ranks:
         found["interconnect"] = _links()
     return found
+
+
+def driver_of(found: dict[str, Any]) -> str:
+    versions = (_DRIVER.search(gpu) for gpu in found.get("gpus", ()))
+    return next((version[0] for version in versions if version), "")
+
+
+def by_driver_branch(found: dict[str, Any]) -> dict[str, Any]:
+    """A branch, such as 580, fixes the CUDA version by which libraries choose their code."""
+    if "gpus" not in found:
+        return found
+    return found | {"gpus": [_DRIVER.sub(r"\1", gpu) for gpu in found["gpus"]]}
 
 
 def cpu(cpuinfo: Path = Path("/proc/cpuinfo")) -> dict[str, Any]:

@@ -53,6 +53,8 @@ _FAMILIES = """
     VLLM_* TORCH* PYTORCH_* TRITON_* INDUCTOR_* AOT_INDUCTOR_* ATEN_* ONEDNN_* DNNL_* CUDA_* NVCC_*
     CUBLAS* CUDNN_* CUTLASS_* CUTE_* FLASHINFER_* FLASH_ATTENTION_* DG_* TILELANG_* HIP_* ROCM_*
     HSA_OVERRIDE_* NVIDIA_TF32_OVERRIDE CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS PYTHONOPTIMIZE"""
+# The first release's entries have none of these libraries' kernels, nor its keys these variables.
+LATER_FAMILIES = ("TRTLLM_", "HUMMING_", "QUACK_")
 
 VARIABLES = {
     "addresses and ports, which differ in every pod": """
@@ -66,7 +68,8 @@ VARIABLES = {
         VLLM_CACHE_ROOT VLLM_CONFIG_ROOT VLLM_ASSETS_CACHE VLLM_MEDIA_CACHE* VLLM_XLA_CACHE_PATH
         VLLM_*_CACHE_DIR TORCHINDUCTOR_CACHE_DIR TORCH_HOME TORCH_EXTENSIONS_DIR TRITON_CACHE_DIR
         TRITON_HOME CUDA_CACHE_* DG_JIT_CACHE_DIR FLASHINFER_WORKSPACE_BASE CUTE_DSL_CACHE_DIR
-        FLASH_ATTENTION_CUTE_DSL_CACHE_DIR TILELANG_CACHE_DIR""",
+        FLASH_ATTENTION_CUTE_DSL_CACHE_DIR TILELANG_CACHE_DIR TRTLLM_DG_CACHE_DIR HUMMING_*_DIR
+        QUACK_CACHE_DIR""",
     "credentials": "VLLM_API_KEY",
     "logging and usage statistics": """
         VLLM_LOGGING_* VLLM_LOG_* VLLM_CONFIGURE_LOGGING VLLM_DISABLE_LOG_LOGO TORCH_LOGS*
@@ -103,7 +106,7 @@ def _matcher(patterns: frozenset[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, sorted(patterns))))
 
 
-_FAMILY = _matcher(frozenset(_FAMILIES.split()))
+_FAMILY = _matcher(frozenset([*_FAMILIES.split(), *(f"{name}*" for name in LATER_FAMILIES)]))
 VARIABLE = _matcher(names(VARIABLES))
 CPU_FLAG = _matcher(names(CPU_FLAGS))
 

@@ -1,13 +1,14 @@
 """The kinds of cache that an entry carries, one row each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 from warmstart_agent.digests import digest
 from warmstart_agent.files import PARTIAL_SUFFIX
-from warmstart_agent.kinds import bytecode, ninja, triton
+from warmstart_agent.kinds import bytecode, driver, ninja, triton
 
 _ALWAYS_LEFT_OUT = ("*.lock", "*.tmp", f"*{PARTIAL_SUFFIX}")
 
@@ -19,7 +20,8 @@ class Kind:
     variable: tuple[str, str] | None = None  # what points the compiler there, and its value
     leave_out: tuple[str, ...] = ()
     before_packing: Callable[[Path], None] | None = None
-    after_restoring: Callable[[Path], None] | None = None
+    # Given the unpacked folder, and the one that its files are about to be moved into.
+    before_installing: Callable[[Path, Path], None] | None = None
     # Its files are named by what they were made from, so another entry's can be added to them.
     mixes: bool = True
     rebuilt_in_place: tuple[str, ...] = ()  # suffixes of files that keep their names when rebuilt
@@ -45,8 +47,7 @@ def _built_by_ninja(name: str, variable: str) -> Kind:
         (variable, name),
         leave_out=("*.log", "*/lock", "*/tmp/*"),
         before_packing=ninja.note_inputs,
-        after_restoring=ninja.settle,
-        mixes=False,
+        before_installing=ninja.settle,
         rebuilt_in_place=(".o", ".so"),
     )
 
@@ -54,6 +55,14 @@ def _built_by_ninja(name: str, variable: str) -> Kind:
 def of_the_users(variable: str) -> Kind:
     name = f"own-{digest(variable)[:12]}"
     return Kind(name, name, (variable, name), mixes=False)
+
+
+def of_the_driver(version: str) -> Kind:
+    return replace(
+        _DRIVER_JIT,
+        variable=("CUDA_CACHE_PATH", f"{_DRIVER_JIT.directory}/{version}"),
+        before_installing=partial(driver.file_under_version, version),
+    )
 
 
 # cache_key_factors.json lists variables' values in clear; computation_graph.py is for debugging.
@@ -64,7 +73,7 @@ TRITON = Kind(
     "triton",
     ("TRITON_CACHE_DIR", "triton"),
     leave_out=("*/tmp.*/*", "*/lock"),
-    after_restoring=triton.relocate,
+    before_installing=triton.relocate,
 )
 # Nothing else under VLLM_CACHE_ROOT is carried: it has one host's topology, and users' requests.
 MODEL_INFO = Kind("modelinfo", "vllm/modelinfos", ("VLLM_CACHE_ROOT", "vllm"))
@@ -75,6 +84,7 @@ BYTECODE = Kind(
     before_packing=bytecode.bind_to_sources,
     mixes=False,
 )
+_DRIVER_JIT = Kind("driver-jit", "driver-jit", ("CUDA_CACHE_PATH", "driver-jit"), mixes=False)
 
 KINDS = {
     kind.name: kind
@@ -84,6 +94,8 @@ KINDS = {
         TRITON,
         MODEL_INFO,
         _own("deepgemm", "DG_JIT_CACHE_DIR", "tmp/*"),
+        # Its names hold only shapes, so the launch key alone says what its kernels were made from.
+        replace(_own("trtllm-deepgemm", "TRTLLM_DG_CACHE_DIR", "tmp/*"), mixes=False),
         _built_by_ninja("flashinfer", "FLASHINFER_WORKSPACE_BASE"),
         # Ranks tune together, so they must all have their results or all lack them.
         Kind(
@@ -94,9 +106,11 @@ KINDS = {
         ),
         _own("flash-attention", "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR"),
         _own("cute-dsl", "CUTE_DSL_CACHE_DIR"),
+        _own("humming", "HUMMING_CACHE_DIR"),
+        _own("quack", "QUACK_CACHE_DIR"),
         _own("tilelang", "TILELANG_CACHE_DIR", "tmp/*", "*/tmp/*"),
         _built_by_ninja("torch-extensions", "TORCH_EXTENSIONS_DIR"),
-        Kind("driver-jit", "driver-jit", ("CUDA_CACHE_PATH", "driver-jit"), mixes=False),
+        _DRIVER_JIT,
         BYTECODE,
     )
 }

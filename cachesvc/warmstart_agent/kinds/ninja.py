@@ -9,21 +9,22 @@ import json
 import os
 import re
 import shutil
+import subprocess
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from warmstart_agent.files import write_json
+from warmstart_agent.kinds import ninja_logs
 
 _NOTES = "warmstart-build.json"
-_DEPS_HEADER = len(b"# ninjadeps\n") + 4
-_IS_DEPS_RECORD = 1 << 31
+_PLAN = "build.ninja"
 
 
 def note_inputs(root: Path) -> None:
     digest_of = cache(_digest)  # builds share thousands of headers
-    for plan in root.rglob("build.ninja"):
+    for plan in root.rglob(_PLAN):
         build = plan.parent
         inputs = {os.path.abspath(build / name) for name in _inputs(plan)}
         outside = sorted(path for path in inputs if not path.startswith(f"{root}/"))
@@ -34,23 +35,62 @@ def note_inputs(root: Path) -> None:
         write_json(root / _NOTES, times)
 
 
-def settle(root: Path) -> None:
-    """Drop each build that may be stale here, and give the others their times back."""
+def settle(staged: Path, root: Path) -> None:
+    """Drop each build that may be stale in `root`, and give the others their times back."""
     digest_of = cache(_digest)
-    for plan in list(root.rglob("build.ninja")):
-        notes = _read(plan.with_name(_NOTES))
-        if notes.get("at") != str(plan.parent) or any(
-            digest_of(path) != was for path, was in notes["inputs"].items()
-        ):
+    for plan in list(staged.rglob(_PLAN)):
+        notes, inside = _read(plan.with_name(_NOTES)), plan.parent.relative_to(staged)
+        if not notes or any(digest_of(path) != was for path, was in notes["inputs"].items()):
             shutil.rmtree(plan.parent, ignore_errors=True)
-    times = _read(root / _NOTES)
-    for path in root.rglob("*"):
-        if moment := times.get(str(path.relative_to(root))):
+            continue
+        old_root = Path(notes["at"], _PLAN).parents[len(inside.parts)]
+        if not _relocate(plan, old_root, root) or _clashes(plan, staged, root):
+            shutil.rmtree(plan.parent, ignore_errors=True)
+    times = _read(staged / _NOTES)
+    for path in staged.rglob("*"):
+        if moment := times.get(str(path.relative_to(staged))):
             os.utime(path, ns=(moment, moment))
 
 
+def _relocate(plan: Path, old_root: Path, root: Path) -> bool:
+    """ninja builds again whatever has a new path in its command, unless its logs have it too."""
+    if old_root == root:
+        return True
+    old, new = (bytes(path) + b"/" for path in (old_root, root))
+    text = plan.read_bytes()
+    if re.search(rb"(-D|rpath)\S*" + re.escape(old), text):  # the path would be in the product
+        return False
+    try:
+        before = _commands(plan)
+        moved = {old: new, old.replace(b" ", b"$ "): new.replace(b" ", b"$ ")}
+        plan.write_bytes(re.sub(b"|".join(map(re.escape, moved)), lambda at: moved[at[0]], text))
+        commands = dict(zip(before, _commands(plan), strict=True))
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        return False
+    ninja_logs.relocate(plan.parent, old, new, commands)
+    return True
+
+
+def _commands(plan: Path) -> list[bytes]:
+    listed = subprocess.run(
+        ["ninja", "-t", "compdb"], cwd=plan.parent, capture_output=True, check=True
+    )
+    return [step["command"].encode() for step in json.loads(listed.stdout)]
+
+
+def _clashes(plan: Path, staged: Path, root: Path) -> bool:
+    """A workspace that is in use may have begun this build, or generated other sources for it."""
+    build = root / plan.parent.relative_to(staged)
+    there = (Path(os.path.abspath(build / name)) for name in _inputs(plan))
+    return (build / _PLAN).exists() or any(
+        _digest(str(path)) != _digest(str(staged / path.relative_to(root)))
+        for path in there
+        if path.is_relative_to(root) and path.exists()
+    )
+
+
 def is_for_this_cpu_only(root: Path) -> bool:
-    return any(b"=native" in plan.read_bytes() for plan in root.rglob("build.ninja"))
+    return any(b"=native" in plan.read_bytes() for plan in root.rglob(_PLAN))
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -71,10 +111,4 @@ def _inputs(plan: Path) -> Iterator[str]:
     for statement in re.findall(r"^build (.*)", text, re.MULTILINE):
         for word in re.findall(r"(?:\$.|[^\s:|])+", statement):
             yield re.sub(r"\$([ :$])", r"\1", word)
-    for log in plan.parent.glob(".ninja_deps"):
-        data, at = log.read_bytes(), _DEPS_HEADER
-        while at + 4 <= len(data):
-            head = int.from_bytes(data[at : at + 4], "little")
-            start, at = at + 4, at + 4 + head % _IS_DEPS_RECORD
-            if head < _IS_DEPS_RECORD:  # a path, its padding and a checksum
-                yield os.fsdecode(data[start : at - 4].rstrip(b"\0"))
+    yield from ninja_logs.headers(plan.parent)

@@ -1,0 +1,50 @@
+"""Telling the agent of the compilers that Python runs, which may end before it can see them."""
+
+import functools
+import os
+import shlex
+import subprocess
+from contextlib import suppress
+from typing import Any
+
+from warmstart_agent import compilers
+from warmstart_agent.hook.session import workspace
+
+
+def note_commands() -> None:
+    stock_init, stock_system = subprocess.Popen.__init__, os.system
+
+    @functools.wraps(stock_init)
+    def init(process: Any, *args: Any, **kwargs: Any) -> None:
+        stock_init(process, *args, **kwargs)
+        _note(process.args, kwargs.get("cwd"))
+
+    @functools.wraps(stock_system)
+    def system(command: Any) -> int:
+        _note(command, None)
+        return stock_system(command)
+
+    subprocess.Popen.__init__, os.system = init, system  # type: ignore[method-assign, assignment]
+
+
+def _note(command: Any, folder: Any) -> None:
+    with suppress(OSError, ValueError, TypeError):
+        words = (
+            shlex.split(command) if isinstance(command, str) else list(map(os.fsdecode, command))
+        )
+        if words[1:2] == ["-c"] and words[0].endswith("sh"):
+            words = shlex.split(" ".join(words[2:3]))
+        compilers.note(workspace, words, os.fsdecode(folder or os.getcwd()))
+
+
+def note_cute(dsl: Any) -> None:
+    """CuTe compiles inside the process, and `cute.compile` keeps nothing on the disk."""
+    with suppress(AttributeError):
+        stock = dsl.Compiler.compile
+
+        @functools.wraps(stock)
+        def compile(*args: Any, **kwargs: Any) -> Any:
+            workspace.record("compiler", name="CuTe", folder="")
+            return stock(*args, **kwargs)
+
+        dsl.Compiler.compile = compile
