@@ -15,7 +15,7 @@ def _sample(module: Any) -> None:
     def get_output(self: Any) -> Any:
         self.sampled_token_ids[:] = _TOKEN
         self.num_sampled_tokens_np[:] = 1
-        for scores in filter(None, [self.logprobs_tensors, *self.prompt_logprobs_dict.values()]):
+        if scores := self.logprobs_tensors:
             scores.logprob_token_ids.numpy()[:] = _TOKEN
             scores.logprobs.numpy()[:] = -1
             scores.selected_token_ranks.numpy()[:] = 1
@@ -24,7 +24,21 @@ def _sample(module: Any) -> None:
     module.AsyncOutput.get_output = get_output
 
 
-_PATCHES: dict[str, Callable[[Any], None]] = {"vllm.v1.worker.gpu.async_utils": _sample}
+def _decline_prompt_scores(module: Any) -> None:
+    stock = module.AsyncLLM.add_request
+
+    async def add_request(self: Any, request_id: str, prompt: Any, params: Any, **more: Any) -> Any:
+        if getattr(params, "prompt_logprobs", None) is not None:
+            raise module.VLLMValidationError("the null GPU cannot score a prompt")
+        return await stock(self, request_id, prompt, params, **more)
+
+    module.AsyncLLM.add_request = add_request
+
+
+_PATCHES: dict[str, Callable[[Any], None]] = {
+    "vllm.v1.worker.gpu.async_utils": _sample,
+    "vllm.v1.engine.async_llm": _decline_prompt_scores,
+}
 
 
 class _Finder:

@@ -10,7 +10,7 @@ import importlib
 import inspect
 import re
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from unittest.mock import patch
 
 import torch
 from torch._dynamo import guards as dynamo
+from torch._dynamo import trace_rules
 from torch._dynamo.variables import functions as dynamo_functions
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
@@ -31,6 +32,7 @@ Facts = dict[str, list[Any]]
 
 _NUMBERED_BUILTINS = re.compile(r"__builtins_dict___\d+")
 _UNNAMED_SCOPE = re.compile(r"G\['___unnamed_scope\w*'\]")
+_NAMED_BY_ADDRESS = re.compile(r"G\['(\w*_\d{7,}_c\d+)'\]")
 _LONGEST_VALUE = 300
 # Values whose identity means nothing, and may differ by what Python happened to intern.
 _NO_IDENTITY = (types.NoneType, int, float, complex, str, bytes, tuple, frozenset, types.CodeType)
@@ -144,9 +146,16 @@ class _Recorder:
                 parent, step = self._function_with_globals(source.global_name), "_.__globals__"
             else:
                 parent, step = None, name
+            step = _NAMED_BY_ADDRESS.sub(self._import_of, step)
             self._indices[name] = len(self._facts["sources"])
             self._facts["sources"].append([parent, step, self._reader.read(parent, step)])
         return self._indices[name]
+
+    def _import_of(self, found: re.Match[str]) -> str:
+        value = self._graph.global_scope[found[1]]
+        if not isinstance(value, types.ModuleType):
+            raise IndescribableError(f"the address of a {qualified_name(type(value))}")
+        return f"G['__import_{value.__name__.replace('.', '_dot_')}']"
 
     def _function_with_globals(self, name: str) -> int:
         wanted = self._graph.global_scope[name]
@@ -200,6 +209,7 @@ def traced_files(compiled: Any) -> list[tuple[str, str]]:
     return [(name, _source_digest(name)) for name in modules]
 
 
+@cache
 def _source_digest(module: str) -> str:
     try:
         source = Path(inspect.getfile(importlib.import_module(module))).read_bytes()
@@ -210,6 +220,7 @@ def _source_digest(module: str) -> str:
 
 def first_difference(facts: Facts, scope: dict[str, Any]) -> str | None:
     """The first fact that does not hold here, as `self.scale: 1.0 -> -3.0`."""
+    _prepare_as_for_tracing(module for module, _ in facts["files"])
     reader, sources = _Reader(scope), facts["sources"]
     guards_of: list[list[Any]] = [[] for _ in sources]
     for fact in facts["guards"]:
@@ -237,6 +248,13 @@ def first_difference(facts: Facts, scope: dict[str, Any]) -> str | None:
             except Exception as error:
                 return f"{_readable(code)} cannot be read: {type(error).__name__}"
     return None
+
+
+def _prepare_as_for_tracing(modules: Iterable[str]) -> None:
+    """Dynamo sets up some libraries, such as einops, when a trace first meets them."""
+    for package in {module.partition(".")[0] for module in modules}:
+        for initialise in trace_rules._lazy_module_init.pop(package, ()):
+            initialise()
 
 
 def _changed(name: str, old: Any, new: Any) -> str:

@@ -1,33 +1,51 @@
 """A module's path in its model. vLLM gives a compiled module no prefix of its own."""
 
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 # By id, since a module may define equality. torch tells us of each submodule as it is attached.
-_parents: dict[int, tuple[weakref.ref[Any], weakref.ref[Any]]] = {}
+_parents: dict[int, tuple[weakref.ref[Any], list[weakref.ref[Any]]]] = {}
+_handles: list[Any] = []
 
 
 def track() -> None:
-    def remember(parent: Any, name: str, child: Any) -> None:
-        if child is not None and _parent(child) is None:
-            _parents[id(child)] = (weakref.ref(child), weakref.ref(parent))
+    _handles.append(torch.nn.modules.module.register_module_module_registration_hook(_remember))
 
-    torch.nn.modules.module.register_module_module_registration_hook(remember)
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """A forward that slices a list of layers attaches modules, and Dynamo would guard our hook."""
+    if not _handles:
+        yield
+        return
+    _handles.pop().remove()
+    try:
+        yield
+    finally:
+        track()
+
+
+def _remember(parent: Any, name: str, child: Any) -> None:
+    if not torch.compiler.is_dynamo_compiling() and child is not None:
+        parents = [*_living_parents(child), parent]
+        _parents[id(child)] = (weakref.ref(child), [weakref.ref(one) for one in parents])
 
 
 def path_of(module: Any) -> str:
     """Its name in the outermost module that holds it; empty for that one itself."""
-    path, seen = "", {id(module)}
-    ancestor = _parent(module)
-    while ancestor is not None and id(ancestor) not in seen:
+    path, seen, ancestor = "", {id(module)}, module
+    while (parents := _living_parents(ancestor)) and id(ancestor := parents[0]) not in seen:
         seen.add(id(ancestor))
         path = next((name for name, held in ancestor.named_modules() if held is module), path)
-        ancestor = _parent(ancestor)
     return path
 
 
-def _parent(module: Any) -> Any:
-    child, parent = _parents.get(id(module), (None, None))
-    return parent() if child and parent and child() is module else None
+def _living_parents(module: Any) -> list[Any]:
+    child, parents = _parents.get(id(module), (None, []))
+    if child is None or child() is not module:
+        return []
+    return [parent for one in parents if (parent := one()) is not None]
