@@ -42,7 +42,7 @@ class Artifact:
     def sealed(graphs: Path, stem: str = "*") -> list["Artifact"]:
         """Newest first."""
         found = (Artifact(record.parent) for record in graphs.glob(f"{stem}.*/{_RECORD}"))
-        # vLLM saves the function after we seal, and only logs it when that fails.
+        # The first release sealed before vLLM saved the function, which could still fail.
         whole = (one for one in found if one.function.exists() or not one.facts.exists())
         return sorted(whole, key=lambda artifact: -artifact.record()["created"])
 

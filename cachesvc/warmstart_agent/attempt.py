@@ -19,7 +19,7 @@ from warmstart_agent.diagnosis.nearest import Explanation, explain_absence
 from warmstart_agent.endpoint import Endpoint, remove_dead_socket
 from warmstart_agent.errors import CacheError, Reason, cause
 from warmstart_agent.files import write_json
-from warmstart_agent.kinds import BYTECODE, bytecode
+from warmstart_agent.kinds import BYTECODE, CACHING_DEFAULTS, bytecode
 from warmstart_agent.launch import Launch
 from warmstart_agent.lending import Lender
 from warmstart_agent.log import Heartbeat, say
@@ -42,7 +42,7 @@ _HANDOVER_SECONDS = 5  # for a publish that is under way when vLLM ends
 def hooked_environment(workspace: Workspace, base: Mapping[str, str]) -> dict[str, str]:
     python_path = os.pathsep.join(filter(None, [str(_BOOT), base.get("PYTHONPATH")]))
     hook = {"PYTHONPATH": python_path, WORKSPACE_VARIABLE: str(workspace.slot)}
-    return {**base, **workspace.variables(), **hook}
+    return {**CACHING_DEFAULTS, **base, **workspace.variables(), **hook}
 
 
 class Attempt:

@@ -53,8 +53,8 @@ class Workspace:
             self.imports.mkdir()
             write_json(self.plan, plan, durable=False)
 
-    def variables(self) -> dict[str, str]:
-        moved = (kind.variable for kind in self.kinds.values() if kind.variable)
+    def variables(self, *only: Kind) -> dict[str, str]:
+        moved = (kind.variable for kind in only or self.kinds.values() if kind.variable)
         return {name: str(self.root / directory) for name, directory in moved}
 
     def inventory(self) -> dict[str, set[str]]:

@@ -142,7 +142,9 @@ ZOO = {
     ),
     "whisper": Case("audio", "WhisperForConditionalGeneration", _WHISPER, {"max_model_len": 448}),
     "bert": Case("embedding", "BertModel", _ENCODER),
-    "modernbert": Case("embedding", "ModernBertModel", _ENCODER),
+    "modernbert": Case(
+        "embedding", "ModernBertModel", _ENCODER | {"cls_token_id": 256, "sep_token_id": 257}
+    ),
     "qwen3-embedding": Case("embedding", "Qwen3ForCausalLM", _TEXT, {"runner": "pooling"}),
     "bert-reranker": Case(
         "reranking", "BertForSequenceClassification", _ENCODER | {"num_labels": 1}

@@ -9,8 +9,10 @@ import dataclasses
 import enum
 import functools
 import os
+import threading
 import types
 
+import einops
 import numpy as np
 import torch
 from torch import nn
@@ -20,8 +22,8 @@ from vllm.compilation.decorators import support_torch_compile
 WIDTH = 4
 GAINS = (2.0, -3.0)
 
-# Cases in which two instances can differ, and cases in which only two starts can.
-INSTANCE_CASES, START_CASES, UNSHAREABLE_CASES = {}, {}, {}
+# Cases in which two instances can differ, in which only two starts can, and that cannot be saved.
+INSTANCE_CASES, START_CASES, TRACED_CASES = {}, {}, {}
 
 
 def case(table):
@@ -373,12 +375,84 @@ def method_patched_by_a_plugin(v):
     return Block(lambda self: self.helper.gain(), helper=Helper())
 
 
+@case(INSTANCE_CASES)
+def type_of_a_tensor(v):
+    weight = (torch.zeros(1), nn.Parameter(torch.zeros(1), requires_grad=False))[v]
+    return Block(lambda self: pick(type(self.table) is torch.Tensor), table=weight)
+
+
+@support_torch_compile(dynamic_arg_dims={"x": 0})
+class Forward(nn.Module):
+    def __init__(self, step, *layers):
+        super().__init__()
+        self.step, self.layers = step, nn.ModuleList(layers)
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+@case(INSTANCE_CASES)
+def einops_pattern(v):
+    def step(self, x):
+        layer = self.layers[0]
+        return times(x, einops.rearrange(layer.weight, ("a b -> a b", "a b -> b a")[v]), 1.0)
+
+    return Forward(step, Gain())
+
+
+@case(INSTANCE_CASES)
+def slice_of_layers(v):
+    def step(self, x):
+        for layer in self.layers[v : v + 1]:
+            x = layer(x)
+        return x
+
+    return Forward(step, Gain(), Gain())
+
+
+@case(INSTANCE_CASES)
+def sequential_built_in_forward(v):
+    return Forward(lambda self, x: nn.Sequential(self.layers[v])(x), Gain(), Gain())
+
+
+def decorated(forward):
+    """As transformers decorates its models. No lock can be pickled."""
+    lock = threading.Lock()
+
+    @functools.wraps(forward)
+    def wrapper(self, *args, **kwargs):
+        return forward(self, *args, **kwargs) if lock is not None else None
+
+    return wrapper
+
+
+@support_torch_compile(dynamic_arg_dims={"x": 0})
+class Decorated(Gain):
+    forward = decorated(Gain.forward)
+
+
+@case(INSTANCE_CASES)
+def decorated_forward(v):
+    return Decorated(GAINS[v])
+
+
+@support_torch_compile(dynamic_arg_dims={"x": 0})
+class Unsavable(Gain):
+    def forward(self, x, unpicklable=threading.Lock()):  # noqa: B008
+        return times(x, self.weight, self.gain)
+
+
+@case(TRACED_CASES)
+def unsavable(v):
+    return Unsavable(GAINS[v])
+
+
 @torch.compiler.assume_constant_result
 def unguarded_gain():
     return float(os.environ["UNGUARDED_GAIN"])
 
 
-@case(UNSHAREABLE_CASES)
+@case(TRACED_CASES)
 def assumed_constant(v):
     os.environ["UNGUARDED_GAIN"] = str(GAINS[v])
     return Block(lambda self: unguarded_gain())

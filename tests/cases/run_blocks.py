@@ -23,13 +23,13 @@ config = VllmConfig(compilation_config=CompilationConfig(mode=3, **json.loads(co
 right = {}
 with set_current_vllm_config(config), torch.inference_mode():
     model = torch.nn.Module()
-    for name, build in (
-        blocks.INSTANCE_CASES | blocks.START_CASES | blocks.UNSHAREABLE_CASES
-    ).items():
+    for name, build in (blocks.INSTANCE_CASES | blocks.START_CASES | blocks.TRACED_CASES).items():
         if not wanted or name in wanted:
             twins = {"first": build(variant)}
             if name in blocks.INSTANCE_CASES:
                 twins["second"] = build(1 - variant)
+            if name in ("float_attribute", "pieces_of_equal_shapes"):  # with weights of its own
+                twins["same"] = build(variant)
             model.add_module(name, torch.nn.ModuleDict(twins))
     for name, twins in model.named_children():
         for place, module in twins.items():

@@ -44,16 +44,13 @@ def restored(folder, name="work"):
     return workspace
 
 
-def test_after_a_restore_ninja_has_nothing_to_do(built):
-    workspace = restored(built)
+@pytest.mark.parametrize("place", ["work", "elsewhere", "a path of another length"])
+def test_after_a_restore_ninja_has_nothing_to_do(built, place):
+    workspace = restored(built, place)
     (plan,) = workspace.root.rglob("build.ninja")
     assert "no work to do" in run("ninja", "-n", "-C", plan.parent)
     made = plan.with_name("answer.so").stat().st_mtime_ns
     assert (answer(built, workspace), plan.with_name("answer.so").stat().st_mtime_ns) == (1, made)
-
-
-def test_under_another_path_the_build_is_left_out(built):
-    assert list(restored(built, "elsewhere").root.rglob("*.so")) == []
 
 
 def test_a_changed_header_with_the_same_old_time_is_built_again(built):

@@ -91,13 +91,14 @@ def test_nothing_is_shared_under_freezing(make_blocks):
         blocks.publish(start)
 
 
-def test_an_unknown_type_of_guard_makes_a_graph_unshareable(make_blocks, tmp_path):
+def test_an_unknown_type_of_guard_sends_a_graph_the_traced_route(make_blocks, tmp_path, capfd):
     (tmp_path / "run_blocks.py").write_text(
         "import runpy, vllm.compilation.decorators\n"
         "from warmstart_agent.hook.guards import OBSERVERS\n"
         "del OBSERVERS['CONSTANT_MATCH']\n"
         f"runpy.run_path({str(CASES / 'run_blocks.py')!r})"
     )
-    start = make_blocks(piecewise=False).start(cases=["float_attribute"], folder=tmp_path)
-    assert "unknown type CONSTANT_MATCH" in start.compiled["float_attribute.first"]
-    assert list(start.workspace.graphs.glob("*/graph.json")) == []
+    start = make_blocks(piecewise=False).start(cases=["string"], folder=tmp_path)
+    assert start.wrong == []
+    assert "unknown type CONSTANT_MATCH" in capfd.readouterr().err
+    assert list(start.workspace.graphs.glob("*/function")) == []

@@ -175,27 +175,30 @@ def redirect_graphs(decorators: Any) -> None:
     from vllm.compilation.backends import VllmBackend
 
     from warmstart_agent.hook import graphs, module_paths
+    from warmstart_agent.hook.first_call import FirstCall
 
     wrapper = decorators.TorchCompileWithNoGuardsWrapper
     stock_init, stock_load = wrapper.__init__, decorators._try_load_aot_compiled_fn
     stock_backend = VllmBackend.__call__
     source = inspect.getsource(decorators._support_torch_compile)
-    for expected in ("_try_load_aot_compiled_fn(self,", "_aot_compilation_path", "_aot_cache_dir"):
+    for expected in ("_try_load_aot_compiled_fn(self,", "was_aot_compile_fn_loaded_from_disk"):
         if expected not in source:
             raise LookupError(f"its compile decorator does not use {expected.partition('(')[0]}")
 
     @functools.wraps(stock_init)
     def init(module: Any, *args: Any, **kwargs: Any) -> None:
-        with _own_dynamo_cache():
-            stock_init(module, *args, **kwargs)
-        module._compiled_callable = graphs.FirstCall(module, module._compiled_callable)
+        def initialise(module: Any) -> None:
+            with _own_dynamo_cache():
+                stock_init(module, *args, **kwargs)
+
+        module._compiled_callable = FirstCall(module, initialise)
 
     def load(module: Any, stock_path: str) -> Any:
         # Wrapping the caller instead would cost every request a call, and Dynamo would trace it.
         caller = sys._getframe(1).f_locals
         first_call = module._compiled_callable
         loaded = None
-        if isinstance(first_call, graphs.FirstCall) and first_call.is_for(module):
+        if isinstance(first_call, FirstCall) and first_call.is_for(module):
             loaded = first_call.load(stock_load, caller.get("args"), caller.get("kwargs"))
         # Nothing is ever saved at vLLM's own path; trying it keeps VLLM_FORCE_AOT_LOAD's error.
         return loaded or stock_load(module, stock_path)

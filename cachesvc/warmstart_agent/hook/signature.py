@@ -12,16 +12,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from transformers import PretrainedConfig
 from vllm import envs
 from vllm.compilation.compiler_interface import get_inductor_factors
 from vllm.sequence import IntermediateTensors
 
 from warmstart_agent.artifacts import Identity
 from warmstart_agent.digests import digest
-from warmstart_agent.hook import LATER_VARIABLES, guards, module_paths, session
+from warmstart_agent.hook import LATER_VARIABLES, all_reduce, guards, module_paths, session
 from warmstart_agent.hook.values import Describer, qualified_name
 from warmstart_agent.key import harmless
 from warmstart_agent.key.redaction import redacted
+from warmstart_agent.kinds import CACHING_DEFAULTS
 
 Signature = dict[str, Any]
 
@@ -37,30 +39,42 @@ def identity_of(module: Any) -> Identity:
     return Identity(getattr(module, "_compile_tag", ""), module_paths.path_of(module), rank)
 
 
-def signature_of(
+def signatures_of(
     module: Any, identity: Identity, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Signature:
-    """Ordered from the most telling part to the least: a miss names the first that differs."""
-    describe, config = Describer(), module.vllm_config
-    signature = {
+) -> list[Signature]:
+    """Today's form, then the stricter one that the first release gave the same graph.
+
+    Each is ordered from the most telling part to the least: a miss names the first that differs.
+    """
+    describe, config, plan = Describer(), module.vllm_config, session.plan()
+    variables, commit = _program_variables(), _commit(config.model_config)
+    runs_hub_code = getattr(config.model_config, "trust_remote_code", False)
+    current = {
         **dataclasses.asdict(identity),
         "data_parallel_rank": config.parallel_config.data_parallel_index,
         "device": _device(),
-        "revision": _commit(config.model_config),
+        "revision": commit if runs_hub_code else None,
         "inputs": _inputs(module, args, kwargs),
         "modules": _module_tree(module, describe),
-        "launch": session.plan()["launch"],
+        "launch": plan["launch"],
         "vllm_variables": redacted(
             {k: v for k, v in envs.compile_factors().items() if not harmless.VARIABLE.match(k)}
         ),
-        "program_variables": _program_variables(),
+        "program_variables": variables,
         "left_out_by_vllm": _left_out_by_vllm(config),
         "torch": guards.global_state(describe),
-        "vllm_config": _config_digest(config),
+        "vllm_config": _config_digest(config, any_checkpoint=not runs_hub_code),
         "inductor_config": digest(str(get_inductor_factors())),
+        "trace": None,
+    } | all_reduce.failure(config)
+    former = current | {
+        "revision": commit,
+        "launch": plan.get("former_launch", plan["launch"]),
+        "program_variables": variables and harmless.known_to_the_first_release(variables),
+        "vllm_config": _config_digest(config, any_checkpoint=False),
     }
-    result: Signature = json.loads(json.dumps(signature))  # as it will be read back
-    return result
+    forms: list[Signature] = json.loads(json.dumps([current, former]))  # as they will be read back
+    return forms
 
 
 def _program_variables() -> dict[str, str] | None:
@@ -68,6 +82,7 @@ def _program_variables() -> dict[str, str] | None:
     if LATER_VARIABLES not in os.environ:
         return None
     known = {*envs.environment_variables, *_SET_FOR_EACH_START}
+    known |= CACHING_DEFAULTS.keys() - session.plan()["launch"]["variables"].keys()
     found = harmless.significant_variables(os.environ)
     return dict(redacted({name: value for name, value in found.items() if name not in known}))
 
@@ -185,13 +200,15 @@ def _callable(value: Any, describe: Describer) -> str:
     )
 
 
-def _config_digest(config: Any) -> str:
+def _config_digest(config: Any, *, any_checkpoint: bool) -> str:
     """vLLM's own hash of its configuration, taken with the harmless fields blanked."""
     blanked = copy.copy(config)
     for name, part in _parts(config):
         if fields := _HARMLESS_FIELDS & vars(part).keys():
             vars(blanked)[name] = part = copy.copy(part)
             vars(part).update(dict.fromkeys(fields))
+    if any_checkpoint and config.model_config:
+        vars(blanked)["model_config"] = _architecture_only(blanked.model_config)
     factors = getattr(blanked, "compile_factors", None) or blanked.compute_hash
     return digest(json.dumps(factors(), sort_keys=True, default=str))[:16]
 
@@ -201,3 +218,16 @@ def _parts(config: Any) -> Iterator[tuple[str, Any]]:
     for name in ("model_config", "parallel_config", "scheduler_config", "load_config"):
         if (part := getattr(config, name, None)) is not None:
             yield name, part
+
+
+def _architecture_only(config: Any) -> Any:
+    """A copy of a model's config, and of those within it, without what names one checkpoint."""
+    blanked = copy.copy(config)
+    for name, value in vars(config).items():
+        if harmless.CHECKPOINT_FIELD.match(name):
+            vars(blanked)[name] = None
+            if isinstance(config, PretrainedConfig):  # another checkpoint may lack the key
+                del vars(blanked)[name]
+        elif isinstance(value, PretrainedConfig):
+            vars(blanked)[name] = _architecture_only(value)
+    return blanked

@@ -51,7 +51,7 @@ def launch_key(
         "arguments": redacted(harmless.significant_arguments(command.options)),
         "variables": significant,
     } | ({"extra_caches": list(extra_caches)} if extra_caches else {})
-    known = {k: v for k, v in significant.items() if not k.startswith(harmless.LATER_FAMILIES)}
+    known = harmless.known_to_the_first_release(significant)
     former = inputs | {"hardware": found, "variables": known}
     return LaunchKey(inputs, driver_of(found), LaunchKey(former) if former != inputs else None)
 

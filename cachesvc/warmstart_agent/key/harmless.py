@@ -48,6 +48,15 @@ CONFIG_FIELDS = {
         model model_weights""",
 }
 
+# Fields of a model's config in which checkpoints of one architecture differ. Should a forward read
+# one after all, that is a fact of its graph, and is checked as one.
+CHECKPOINT_FIELDS = {
+    "which checkpoint it is, and what wrote it": """
+        revision code_revision _name_or_path _commit_hash transformers_version unsloth_*""",
+    "read by the tokenizer and the sampler": "bos_token_id eos_token_id pad_token_id",
+    "read only in training, or by transformers' own generation": "initializer_range use_cache",
+}
+
 # The families of variables that compilers, or the code that they trace, read.
 _FAMILIES = """
     VLLM_* TORCH* PYTORCH_* TRITON_* INDUCTOR_* AOT_INDUCTOR_* ATEN_* ONEDNN_* DNNL_* CUDA_* NVCC_*
@@ -108,6 +117,7 @@ def _matcher(patterns: frozenset[str]) -> re.Pattern[str]:
 
 _FAMILY = _matcher(frozenset([*_FAMILIES.split(), *(f"{name}*" for name in LATER_FAMILIES)]))
 VARIABLE = _matcher(names(VARIABLES))
+CHECKPOINT_FIELD = _matcher(names(CHECKPOINT_FIELDS))
 CPU_FLAG = _matcher(names(CPU_FLAGS))
 
 
@@ -117,6 +127,10 @@ def significant_variables(variables: Mapping[str, str]) -> dict[str, str]:
         for name, value in variables.items()
         if _FAMILY.match(name) and not VARIABLE.match(name)
     }
+
+
+def known_to_the_first_release(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if not name.startswith(LATER_FAMILIES)}
 
 
 def significant_arguments(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -86,6 +86,9 @@ BYTECODE = Kind(
 )
 _DRIVER_JIT = Kind("driver-jit", "driver-jit", ("CUDA_CACHE_PATH", "driver-jit"), mixes=False)
 
+# What turns on a cache that is off unless asked for. The user's own value wins.
+CACHING_DEFAULTS = {"FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "1"}
+
 KINDS = {
     kind.name: kind
     for kind in (
