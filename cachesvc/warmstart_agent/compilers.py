@@ -13,7 +13,8 @@ from warmstart_agent.workspace import Workspace
 _COMPILER = re.compile(r"(?:[\w-]+-)?(nvcc|ptxas|hipcc|gcc|g\+\+|cc|c\+\+|clang\+*)(?:-[\w.]+)?")
 _OUTPUT = re.compile(r"(?:^|\0)(?:-o\0?|--output-file[=\0])([^\0]+)")
 _SOURCES = (".cu", ".ptx", ".c", ".cc", ".cpp")
-_ONLY_ASKS = {"-E", "-M", "-###", "--dryrun", "-dryrun", "-fsyntax-only"}
+# With the last, ctypes looks for a library.
+_ONLY_ASKS = {"-E", "-M", "-###", "--dryrun", "-dryrun", "-fsyntax-only", "-Wl,-t"}
 _LOOK_SECONDS = 0.25  # nvcc takes seconds, and the hook tells of what Python runs
 
 

@@ -216,6 +216,7 @@ def _check(launch: Launch, workspace: Workspace, draft: Draft, first: _Served) -
     draft.publish(trial_store, launch.settings.transfer_timeout)
     what = "with the new entry, vLLM"
     second = _start(launch, workspace, trial_store, what, ExitCode.NOT_RESTORABLE)
+    say(f"the check: {second.report}")
     if second.entry is None or second.report.outcome is Outcome.BYPASS or second.compiled:
         why = next((graph["message"] for graph in second.compiled), "") or second.report
         raise CommandError(f"the new entry gave no hit: {why}", ExitCode.NOT_RESTORABLE)

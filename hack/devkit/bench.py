@@ -2,9 +2,10 @@
 
 import argparse
 import os
+import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -13,16 +14,23 @@ from statistics import median
 from devkit.bench_chart import svg_chart, text_chart
 from devkit.bench_throughput import throughput_table
 from devkit.local import ROOT, CheckError, missing_programs, run
-from devkit.models import SMOLLM2, Model, fetch_model
+from devkit.models import SMOLLM2, Model, fetch_model, zoo_models
+from devkit.nullgpu import Environment
 from devkit.script import run_script, spread, step
 from devkit.starts import Start, Starter, check_hit
+from devkit.zoo import CUDA, FULL_SIZE
 from warmstart_agent.key.hardware import cpu
 
 STOCK, KEPT, BEST = "stock, empty disk", "stock, kept disk", "stock, kept disk, best setting"
 EAGER, FLOOR = "--enforce-eager", "the floor"
 HIT, REMOTE_HIT, MISS = "a hit from a folder", "a hit from S3", "a miss"
 _ORDER = (STOCK, MISS, KEPT, BEST, EAGER, REMOTE_HIT, HIT, FLOOR)
+ON_A_GPU = (STOCK, KEPT, EAGER, HIT, FLOOR)
+_PRELOADS = {f"a hit, --preload={mode}": f"--preload={mode}" for mode in ("off", "safe", "full")}
+_NO_OVERLAPS = "a hit without overlaps"
+_PARTS = (HIT, *_PRELOADS, _NO_OVERLAPS)
 
+_WITHOUT_OVERLAPS = str(ROOT / "tests/cases/no_overlaps")
 _BEST_SETTING = {"VLLM_USE_AOT_COMPILE": "0"}
 _FLOOR = """import pathlib, sys
 import vllm.entrypoints.cli.serve, vllm.v1.engine.core, vllm.v1.worker.gpu_worker
@@ -44,25 +52,40 @@ class _Rows:
         self._starter = Starter(scratch, model, (), variables)
         self._folder, self._kept, self._misses = scratch / "cache-0", scratch / "kept", 0
 
-    def steps(self, service: str | None) -> dict[str, Callable[[], Start]]:
+    def steps(self, wanted: Sequence[str], service: str | None) -> dict[str, Callable[[], Start]]:
         starter = partial(Starter, self._scratch, self._model)
         best = starter((), self._variables | _BEST_SETTING)
-        step("filling the kept disk of the best setting")
-        best.stock(self._scratch / "best")
+        if BEST in wanted:
+            step("filling the kept disk of the best setting")
+            best.stock(self._scratch / "best")
+        if MISS not in wanted:
+            step("filling the cache")
+            self._miss(service)
+        paths = [self._variables.get("PYTHONPATH", os.environ.get("PYTHONPATH")), _WITHOUT_OVERLAPS]
+        plain = starter((), self._variables | {"PYTHONPATH": os.pathsep.join(filter(None, paths))})
+        hit = partial(self._starter.run, self._folder)
         rows: dict[str, Callable[[], Start]] = {
             STOCK: lambda: self._starter.stock(None if self._kept.exists() else self._kept),
             MISS: lambda: self._miss(service),
-            HIT: lambda: self._starter.run(self._folder),
-            REMOTE_HIT: lambda: starter((), self._variables).run(str(service)),
-            KEPT: lambda: starter((), self._variables).stock(self._kept),
+            HIT: hit,
+            **{name: partial(hit, option) for name, option in _PRELOADS.items()},
+            _NO_OVERLAPS: lambda: plain.run(self._folder),
+            REMOTE_HIT: lambda: self._starter.run(str(service)),
+            KEPT: lambda: self._starter.stock(self._kept),
             BEST: lambda: best.stock(self._scratch / "best"),
             EAGER: starter(["--enforce-eager"], self._variables).stock,
             FLOOR: self._floor,
         }
-        return {name: row for name, row in rows.items() if service or name != REMOTE_HIT}
+        return {
+            name: row
+            for name, row in rows.items()
+            if name in wanted and (service or name != REMOTE_HIT)
+        }
 
     def _miss(self, service: str | None) -> Start:
         start = self._starter.run(self._scratch / f"cache-{self._misses}", publish=True)
+        if not self._misses:
+            self.first_miss = start
         if service and not self._misses:
             run("warmstart", "cache", "export", self._scratch / "e.tar", f"--cache={self._folder}")
             run("warmstart", "cache", "import", self._scratch / "e.tar", f"--cache={service}")
@@ -71,7 +94,8 @@ class _Rows:
 
     def _floor(self) -> Start:
         began = time.monotonic()
-        run(sys.executable, "-c", _FLOOR, self._model.folder, env=os.environ | self._variables)
+        python = shutil.which("python", path=self._variables.get("PATH", "")) or sys.executable
+        run(python, "-c", _FLOOR, self._model.folder, env=os.environ | self._variables)
         return Start(time.monotonic() - began, [], "", {}, "", self._scratch)
 
 
@@ -90,20 +114,22 @@ def _path(piecewise: bool) -> dict[str, str]:
     return {"PYTHONPATH": str(ROOT / "tests/cases/piecewise")} if piecewise else {}
 
 
-def measure(model_name: str, piecewise: bool, rounds: int, scratch: Path) -> Results:
-    rows = _Rows(fetch_model(model_name, scratch), _path(piecewise), scratch)
+def measure(
+    model: Model, variables: dict[str, str], wanted: Sequence[str], rounds: int, scratch: Path
+) -> Results:
+    rows = _Rows(model, variables, scratch)
     results: Results = {}
     with ExitStack() as stack:
-        steps = rows.steps(_service(stack, scratch))
+        steps = rows.steps(wanted, _service(stack, scratch) if REMOTE_HIT in wanted else None)
         for number in range(1, rounds + 1):
             for name, row in steps.items():
                 results.setdefault(name, []).append(start := row())
                 step(f"round {number}: {name}, {start.seconds:.1f} s")
-                if name in (HIT, REMOTE_HIT):
-                    check_hit(start, results[STOCK][-1])
+                if name in (REMOTE_HIT, *_PARTS):
+                    check_hit(start, rows.first_miss)
                 if name == MISS and start.report["outcome"] != "miss":
                     raise CheckError(f"expected a miss, got {start.report['outcome']}")
-    return {name: results[name] for name in _ORDER if name in results}
+    return {name: results[name] for name in wanted if name in results}
 
 
 def tables(results: Results) -> str:
@@ -119,14 +145,29 @@ def tables(results: Results) -> str:
 
 
 def _report(options: argparse.Namespace, scratch: Path) -> None:
-    if options.throughput:
-        model = fetch_model(options.model, scratch)
-        print(throughput_table(Starter(scratch, model, (), _path(options.piecewise)), scratch))
+    if not options.cuda:
+        model = fetch_model(options.model or SMOLLM2, scratch)
+        about = f"{options.model or SMOLLM2}{', piecewise' if options.piecewise else ''}"
+        _report_on(model, _path(options.piecewise), about, options, scratch)
         return
-    results = measure(options.model, options.piecewise, options.rounds, scratch)
+    names = [options.model] if options.model else list(FULL_SIZE)
+    variables = Environment.named("0.35").variables
+    for name, model in zoo_models(names, scratch / "models", CUDA).items():
+        (scratch / name).mkdir()
+        about = f"{name} on the null GPU, which runs no kernel: the host's time only"
+        _report_on(model, variables, about, options, scratch / name)
+
+
+def _report_on(
+    model: Model, variables: dict[str, str], about: str, options: argparse.Namespace, scratch: Path
+) -> None:
+    if options.throughput:
+        print(throughput_table(Starter(scratch, model, (), variables), scratch))
+        return
+    wanted = _PARTS if options.parts else ON_A_GPU if options.cuda else _ORDER
+    results = measure(model, variables, wanted, options.rounds, scratch)
     vectors = "AVX-512" if "avx512f" in cpu()["flags"] else "no AVX-512"
-    path = ", piecewise" if options.piecewise else ""
-    print(f"\n{options.model}{path}, {len(os.sched_getaffinity(0))} cores, {vectors}")
+    print(f"\n{about}; {len(os.sched_getaffinity(0))} cores, {vectors}")
     print(f"Medians and ranges of {options.rounds} interleaved rounds\n\n{tables(results)}\n")
     medians = {name: median(s.seconds for s in starts) for name, starts in results.items()}
     print(text_chart(medians))
@@ -136,14 +177,20 @@ def _report(options: argparse.Namespace, scratch: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("hack/bench", description="Measure the ways to start vLLM.")
-    parser.add_argument("--model", default=SMOLLM2, help="or tiny (default: %(default)s)")
-    parser.add_argument("--piecewise", action="store_true", help="compile as on a GPU")
+    shapes = " or ".join(FULL_SIZE)
+    parser.add_argument("--model", help=f"{SMOLLM2} (default) or tiny; with --cuda, {shapes}")
+    path = parser.add_mutually_exclusive_group()
+    path.add_argument("--cuda", action="store_true", help="vLLM's CUDA build, on the null GPU")
+    path.add_argument("--piecewise", action="store_true", help="compile as on a GPU")
+    parser.add_argument("--parts", action="store_true", help="measure what each speed-up gives")
     parser.add_argument("--throughput", action="store_true", help="measure serving, not starting")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the chart as SVG")
     given = parser.parse_args()
     if given.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if given.cuda and (given.throughput or given.model not in (None, *FULL_SIZE)):
+        parser.error(f"--cuda measures only the start, of {shapes}")
     if given.chart and not given.chart.parent.is_dir():
         parser.error(f"there is no folder {given.chart.parent}")
     run_script(partial(_report, given))

@@ -81,6 +81,7 @@ class Environment:
             "LD_LIBRARY_PATH": f"{self.libraries}:{self.toolkit / 'lib'}",
             "NCCL_SOCKET_IFNAME": "lo",
             "FLASHINFER_NO_DOWNLOAD": "1",
+            "VLLM_USE_FLASHINFER_SAMPLER": "0",  # nvcc takes minutes over it
             "PYTHONDONTWRITEBYTECODE": "",  # images have bytecode; here the first import writes it
         }
 

@@ -141,8 +141,8 @@ def _log(disk: Path) -> str:
     return (disk / "log").read_text(errors="replace")
 
 
-def prewarm_or_fail(starter: Starter, cache: Path) -> None:
-    done = starter.prewarm(cache)
+def prewarm_or_fail(starter: Starter, cache: Path, *options: str) -> None:
+    done = starter.prewarm(cache, *options)
     if done.exit_code:
         raise CheckError(f"the prewarm exited with {done.exit_code}:\n{done.log[-6000:]}")
 

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from devkit.local import free_port, wait_for
+from support.agent import with_startup_code
 from support.paths import WARMSTART
 
 # Where each library writes, below the variable that moves it; and what must stay behind.
@@ -18,6 +19,9 @@ CARRIED = {
     "VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR": "hash/autotune_configs.json",
     "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR": "hash/fwd/kernel.o",
     "CUTE_DSL_CACHE_DIR": "kernel.mlir",
+    "TRTLLM_DG_CACHE_DIR": "cache/gemm_128_128/nvcc_kernel.cubin",
+    "HUMMING_CACHE_DIR": "hash/humming.cubin",
+    "QUACK_CACHE_DIR": "hash/quack.o",
     "TILELANG_CACHE_DIR": "hash/kernel_lib.so",
     "TORCH_EXTENSIONS_DIR": "name/name.so",
     "CUDA_CACHE_PATH": "a/b/hash",
@@ -25,22 +29,12 @@ CARRIED = {
 }
 LEFT = [
     ("DG_JIT_CACHE_DIR", "tmp/half"),
+    ("TRTLLM_DG_CACHE_DIR", "tmp/begun"),
     ("FLASHINFER_WORKSPACE_BASE", ".cache/flashinfer/flashinfer_jit.log"),
     ("VLLM_CACHE_ROOT", "gpu_p2p_access_cache_for_0.json"),
     ("VLLM_CACHE_ROOT", "outlines/cache.db"),
     ("VLLM_CACHE_ROOT", "startup_plan/plan.json"),
 ]
-
-
-def with_startup_code(agent, folder, code):
-    """Runs `code` in the stand-in, once the restore has ended."""
-    (folder / "vllm").mkdir(parents=True, exist_ok=True)
-    standin = agent.variables["PYTHONPATH"]
-    (folder / "vllm/__init__.py").write_text(
-        f"__path__.append({standin + '/vllm'!r})\nimport vllm.plugins, os, pathlib\n"
-        f"vllm.plugins.load_general_plugins()\n{code}"
-    )
-    return {"PYTHONPATH": str(folder)}
 
 
 def test_every_kind_of_cache_travels_and_what_is_one_hosts_does_not(agent, tmp_path):
@@ -114,3 +108,11 @@ def test_a_program_that_never_imports_vllm_keeps_its_own_caches(agent):
     assert (seen(look)["TRITON_CACHE_DIR"], "VLLM_CACHE_ROOT" in seen(look)) == ("mine", False)
     assert agent.report["outcome"] == "bypass"
     assert seen(f"import vllm; {look}")["TRITON_CACHE_DIR"].endswith("caches/triton")
+
+
+@pytest.mark.parametrize("own", [None, "0"])
+def test_flash_attentions_cache_is_on_unless_the_user_says_otherwise(agent, tmp_path, own):
+    name = "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED"
+    code = f"print('enabled:', os.environ[{name!r}], flush=True)"
+    agent.serve(**with_startup_code(agent, tmp_path / "site", code), **({name: own} if own else {}))
+    assert f"enabled: {own or 1}" in agent.log

@@ -1,6 +1,7 @@
 import json
 
 from devkit.local import free_port
+from support.agent import with_startup_code
 
 
 def test_it_proves_the_entry_publishes_it_and_then_finds_it_there(agent):
@@ -71,3 +72,30 @@ def test_a_server_may_decline_some_requests_but_must_serve_one(agent):
     assert agent.manifests == []
     for field in ("prompt_logprobs", "seed"):
         assert agent.finish("prewarm", f"--{field}=1", STANDIN_DECLINE=field).returncode == 0
+
+
+def test_kernels_first_built_during_the_check_join_the_entry(agent, tmp_path):
+    code = """triton = pathlib.Path(os.environ["TRITON_CACHE_DIR"])
+if (triton / "kernel").exists() and not (triton / "more").exists():
+    (triton / "more").write_text("x")"""
+    variables = with_startup_code(agent, tmp_path / "site", code)
+    assert agent.finish("prewarm", **variables).returncode == 0
+    report = agent.serve(**variables)
+    assert (report["outcome"], report["kinds"]["triton"]) == ("hit", {"restored": 2, "new": 0})
+
+
+def test_every_start_of_a_prewarm_can_listen_on_the_same_socket(agent, tmp_path):
+    done = agent.finish("prewarm", f"--uds={tmp_path}/s", WARMSTART_COMPARE_EAGER="always")
+    assert (done.returncode, len(agent.take_starts())) == (0, 3)
+
+
+def test_an_eager_start_that_cannot_run_is_skipped_aloud(agent):
+    done = agent.finish("prewarm", "-cc.mode=3", STANDIN_NO_EAGER="1")
+    assert done.returncode == 0
+    assert "skipped the comparison with an eager start: eager vLLM exited" in done.stderr
+    assert agent.manifests[-1]["checks"] == ["restored", "served"]
+
+
+def test_dummy_weights_never_count_as_compared(agent):
+    assert agent.finish("prewarm", "-cc.mode=3", "--load-format=dummy").returncode == 0
+    assert agent.manifests[-1]["checks"] == ["served"]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from devkit.models import SMOLLM2, fetch_model, variant_of
+from devkit.models import SMOLLM2, fetch_model
 from devkit.starts import Starter
 from support.models import python_path
 from support.needs import need_vllm
@@ -45,28 +45,3 @@ def test_a_config_that_starts_cleanly_and_produces_garbage_is_caught(tiny, tmp_p
     assert done.exit_code == 21, done.log
     assert "the compiled model's output is wrong" in done.log.splitlines()[-1]
     assert manifests(tmp_path / "cache") == []
-
-
-@pytest.mark.parametrize(
-    "config",
-    [
-        {
-            "architectures": ["Qwen3MoeForCausalLM"],
-            "model_type": "qwen3_moe",
-            "num_experts": 4,
-            "num_experts_per_tok": 2,
-            "moe_intermediate_size": 64,
-        },
-        {
-            "architectures": ["Gemma2ForCausalLM"],
-            "model_type": "gemma2",
-            "query_pre_attn_scalar": 64,
-        },
-    ],
-    ids=["mixture-of-experts", "gemma"],
-)
-def test_other_architectures_have_no_guard_that_we_cannot_check(tiny, tmp_path, config):
-    model = variant_of(tiny, tmp_path / "model", hidden_activation="gelu_pytorch_tanh", **config)
-    done = Starter(tmp_path, model, ["--load-format=dummy"]).prewarm(tmp_path / "cache")
-    assert done.exit_code == 0, done.log
-    assert len(manifests(tmp_path / "cache")[0]["graphs"]) == 1

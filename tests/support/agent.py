@@ -99,3 +99,14 @@ class Agent:
         lines = starts.read_text().splitlines() if starts.exists() else []
         starts.unlink(missing_ok=True)
         return [json.loads(line) for line in lines]
+
+
+def with_startup_code(agent, folder, code):
+    """Runs `code` in the stand-in, once the restore has ended."""
+    (folder / "vllm").mkdir(parents=True, exist_ok=True)
+    standin = agent.variables["PYTHONPATH"]
+    (folder / "vllm/__init__.py").write_text(
+        f"__path__.append({standin + '/vllm'!r})\nimport vllm.plugins, os, pathlib\n"
+        f"vllm.plugins.load_general_plugins()\n{code}"
+    )
+    return {"PYTHONPATH": str(folder)}

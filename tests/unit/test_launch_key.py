@@ -142,6 +142,17 @@ def test_the_gpus_model_driver_and_links_count(gpus):
     assert gpus(h100, cpu_build=True) == {"cpu": cpu()}
 
 
+def test_a_patch_of_the_driver_keeps_the_key_and_the_first_releases_key_is_known(gpus, key):
+    def with_driver(version):
+        gpus(f"NVIDIA H200, 9.0, {version}")
+        return key()
+
+    old, patched = with_driver("580.65.06"), with_driver("580.82.07")
+    assert old.digest == patched.digest != with_driver("590.44.01").digest
+    assert (old.driver, patched.driver) == ("580.65.06", "580.82.07")
+    assert old.former.inputs["hardware"]["gpus"] == ["NVIDIA H200, 9.0, 580.65.06"]
+
+
 WORDS = st.text("abc012._/ é", min_size=1, max_size=6).map("v".__add__)
 OPTIONS = st.dictionaries(st.sampled_from(["seed-a", "block-b", "some-mode", "x"]), WORDS)
 

@@ -3,6 +3,7 @@
 STANDIN_KERNEL   what to write in the file: good, crash, hang, kill-agent, fail-requests or garbage
 STANDIN_EXIT     exit with this code before serving
 STANDIN_EXIT_LATE  the same, after the warm-up
+STANDIN_NO_EAGER  exit if given --enforce-eager
 STANDIN_WARM_UP  seconds that the warm-up takes, and graph capture too
 STANDIN_COMPILE  seconds that compiling takes
 STANDIN_WEIGHTS  seconds that loading the weights takes
@@ -25,6 +26,7 @@ import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from socketserver import ThreadingUnixStreamServer
 
 from vllm import spawning
 from vllm.plugins import load_general_plugins
@@ -35,6 +37,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--host", default="")
     parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--uds")
     parser.add_argument("--api-key")
     parser.add_argument("--enforce-eager", action="store_true")
     parser.add_argument("--compilation-config", type=json.loads, default={})
@@ -48,6 +51,8 @@ def main():
     if code := os.environ.get("STANDIN_EXIT"):
         print("stand-in: cannot serve this model", file=sys.stderr)
         sys.exit(int(code))
+    if options.enforce_eager and os.environ.get("STANDIN_NO_EAGER"):
+        sys.exit("stand-in: this model has no eager mode")
     if hub := os.environ.get("HF_HOME"):
         with suppress(FileExistsError), open(f"{hub}/downloaded-by", "x") as weights:
             weights.write(socket.gethostname())
@@ -71,6 +76,8 @@ def main():
         uvicorn.run(lambda *_: None, uds=elsewhere, lifespan="off")
     Handler.options, Handler.kernel = options, kernel
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if options.uds:  # like vLLM, it leaves the socket's file behind
+        ThreadingUnixStreamServer(options.uds, Handler).serve_forever()
     ThreadingHTTPServer((options.host, options.port), Handler).serve_forever()
 
 

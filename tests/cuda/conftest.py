@@ -1,0 +1,19 @@
+import pytest
+
+from devkit.models import zoo_models
+from devkit.nullgpu import Environment
+from devkit.starts import Starter
+from devkit.zoo import CUDA
+from support.needs import need_programs
+
+
+@pytest.fixture
+def starter(tmp_path):
+    """For a model of the zoo, under an official CUDA build of vLLM on the null GPU."""
+    need_programs("gcc", "nm")
+
+    def make(model, *arguments, vllm="0.35", **variables):
+        found = zoo_models([model], tmp_path, CUDA)[model]
+        return Starter(tmp_path, found, arguments, Environment.named(vllm).variables | variables)
+
+    return make

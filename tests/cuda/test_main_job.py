@@ -1,0 +1,73 @@
+"""A prewarm, then a hit on an empty disk. The null GPU shows what is built, and no numbers."""
+
+import os
+import sys
+
+import pytest
+
+from devkit.local import run
+from devkit.starts import prewarm_or_fail
+from support.models import journal_of
+from support.paths import CASES
+from warmstart_agent.samples import SAMPLING
+
+TWO_GPUS = {"NULLGPU_COUNT": "2"}
+ENCODER = '-cc={"compile_mm_encoder": true}'
+
+
+def case(model, *arguments, graphs=1, full=True, **options):
+    name = "-".join([model, options.get("vllm", "0.35"), *(a.strip("-")[:4] for a in arguments)])
+    marks = [pytest.mark.full] if full else []
+    return pytest.param(model, arguments, options, graphs, id=name, marks=marks)
+
+
+def check_hit(start, graphs):
+    assert start.report["outcome"] == "hit", start.report["message"]
+    assert [graph["source"] for graph in start.report["graphs"]] == ["cache"] * graphs
+    assert start.report["phases"]["tracing"] == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "options", "graphs"),
+    [
+        case("llama", full=False),
+        case("qwen3.5", graphs=0, full=False),
+        case("qwen3", vllm="0.32"),
+        case("llama", "--model-impl=transformers", vllm="0.32"),
+        case("qwen3", "-tp=2", graphs=2, **TWO_GPUS),
+        case("qwen3-moe-fp8"),
+        case("llama-eagle", graphs=2),
+        case("qwen2.5-vl", ENCODER, graphs=7),
+    ],
+)
+def test_a_hit_neither_traces_nor_builds(starter, tmp_path, model, arguments, options, graphs):
+    starts = starter(model, *arguments, **options)
+    prewarm_or_fail(starts, tmp_path / "cache", "--compare-eager=never")
+    with starts.serving(["run", f"--cache={tmp_path}/cache"], publish=False) as (hit, server):
+        check_hit(hit, graphs)
+        for way in [{"logprobs": 0}, *SAMPLING[:4]]:
+            server.request("/v1/completions", {"prompt": "A question", "max_tokens": 2, **way})
+        assert journal_of(hit).events("compiler") == []
+
+
+def test_what_nvcc_built_is_published_and_serves_two_replicas_on_one_machine(starter, tmp_path):
+    starts = starter("qwen3", VLLM_USE_FLASHINFER_SAMPLER="1")
+    prewarm_or_fail(starts, tmp_path / "cache")
+    agent = ["run", f"--cache={tmp_path}/cache", f"--work-dir={tmp_path}/work"]
+    with (
+        starts.serving(agent, publish=False) as (one, _),
+        starts.serving(agent, publish=False) as (other, _),
+    ):
+        check_hit(one, graphs=1)
+        check_hit(other, graphs=1)
+        assert len(list(tmp_path.glob("work/*/caches/flashinfer/**/sampling.so"))) == 2
+
+
+@pytest.mark.full
+def test_a_patch_of_the_driver_hits_and_another_branch_does_not(starter, tmp_path):
+    def start(driver):
+        return starter("qwen3", NULLGPU_DRIVER=driver).run(tmp_path / "cache", publish=True)
+
+    start("580.65.06")
+    check_hit(start("580.82.07"), graphs=1)
+    assert start("590.44.01").report["outcome"] == "miss"
