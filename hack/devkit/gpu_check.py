@@ -1,55 +1,88 @@
-"""hack/gpu-check: a prewarm and hits for each case, against eager tokens; then the benchmark."""
+"""hack/gpu-check: for each case a prewarm that an eager start confirms, then hits; a benchmark."""
 
 import argparse
+import json
 import os
 import shutil
+import subprocess
 import sys
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
-from devkit import bench
+from devkit import bench, gpu_kit
 from devkit.local import ROOT, CheckError, run
-from devkit.models import SMOLLM2, TINY, fetch_model, twin_of
+from devkit.models import completion, twin_of, zoo_models
+from devkit.nullgpu import Environment
 from devkit.script import run_script, step
-from devkit.starts import Starter, check_hit, prewarm_or_fail
+from devkit.starts import Starter, prewarm_or_fail
+from devkit.zoo import CUDA
 
-_MAIN, _BENCH = "main", "bench"
-_CASES = [_MAIN, "bias", "scale", "tag", _BENCH]
+_MAIN, _TWINS, _BENCH = "qwen3", ("bias", "scale", "tag"), "bench"
+_CASES = [_MAIN, "llama", *_TWINS, _BENCH]
+_PROGRAMS = {"warmstart": "warmstart_agent.cli", "vllm": "vllm.entrypoints.cli.main"}
 
 
 def _check(case: str, scratch: Path) -> str:
-    scratch.mkdir()
-    model = fetch_model(SMOLLM2 if case == _MAIN else TINY, scratch)
-    variables = {}
-    if case != _MAIN:
+    name, variables = "llama" if case in _TWINS else case, {}
+    model = zoo_models([name], scratch, CUDA)[name]
+    if case in _TWINS:
         model = twin_of(model, scratch / case, case)
         variables = {"PYTHONPATH": f"{ROOT / 'tests/cases/twins'}:{os.environ['PYTHONPATH']}"}
-    eager = Starter(scratch, model, ["--enforce-eager"], variables).stock()
-    starter = Starter(scratch, model, (), variables)
-    prewarm_or_fail(starter, scratch / "cache")
+    starter, cache = Starter(scratch, model, (), variables), scratch / "cache"
+    prewarm_or_fail(starter, cache, "--compare-eager=always")
+    (manifest,) = (json.loads(path.read_text()) for path in cache.rglob("manifest.json"))
+    if "eager" not in manifest["checks"]:
+        raise CheckError("the prewarm could not compare with an eager start")
+    prompt, tokens = manifest["answers"]["prompt"], manifest["answers"]["tokens"]
     times = []
     for mode in ("auto", "off", "full") if case == _MAIN else ("auto",):
-        warm = starter.run(scratch / "cache", f"--preload={mode}")
-        check_hit(warm, eager)
-        early = "" if "did not start early" not in warm.report["message"] else ", unused"
-        times.append(f"{warm.seconds:.1f} s (preload {mode}{early})")
-    return f"the eager start's tokens, from a hit in {', '.join(times)}"
+        agent = ["run", f"--cache={cache}", f"--preload={mode}"]
+        with starter.serving(agent, publish=False) as (start, server):
+            answer = server.request("/v1/completions", completion(prompt, len(tokens)))
+        if start.report["outcome"] != "hit":
+            raise CheckError(f"expected a hit, got {start.report['message']}")
+        if (given := answer["choices"][0]["token_ids"]) != tokens:
+            raise CheckError(f"the hit answered {given}, and the prewarm {tokens}")
+        early = ", unused" if "did not start early" in start.report["message"] else ""
+        times.append(f"{start.seconds:.1f} s (preload {mode}{early})")
+    return f"agrees with an eager start; a hit in {', '.join(times)}"
+
+
+def _benchmark(scratch: Path) -> str:
+    (model,) = zoo_models(["qwen3-0.6b"], scratch, CUDA).values()
+    return bench.tables(bench.measure(model, {}, bench.ON_A_GPU, 1, scratch))
+
+
+def _provide_programs(scratch: Path) -> None:
+    """This checkout's agent and, if need be, the kit's vLLM. Nothing is installed."""
+    if not find_spec("vllm"):
+        if not gpu_kit.KIT.exists():
+            raise CheckError("this Python has no vLLM: name another in PYTHON, or bring the kit")
+        step("unpacking the kit")
+        gpu_kit.unpack(scratch / "kit")
+        os.environ["PYTHONPATH"] += f":{scratch / 'kit'}"
+        os.environ["VLLM_USE_FLASHINFER_SAMPLER"] = "0"
+    (programs := scratch / "bin").mkdir()
+    for name, module in _PROGRAMS.items():
+        call = f"from {module} import main\nif __name__ == '__main__':\n    exit(main())\n"
+        (programs / name).write_text(f"#!{sys.executable}\n{call}")
+        (programs / name).chmod(0o755)
+    os.environ["PATH"] = f"{programs}:{os.environ['PATH']}"
 
 
 def _check_all(cases: list[str], scratch: Path) -> None:
-    if not shutil.which("nvidia-smi") or not shutil.which("vllm"):
-        raise CheckError("this needs an NVIDIA GPU, and PYTHON must be one with vLLM installed")
+    if not shutil.which("nvidia-smi"):
+        raise CheckError("this needs an NVIDIA GPU; without one, try --rehearse")
     gpu = run("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
-    command = scratch / "warmstart"  # this checkout's agent, without installing it
-    command.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m warmstart_agent "$@"\n')
-    command.chmod(0o755)
-    os.environ["PATH"] = f"{scratch}:{os.environ['PATH']}"
+    _provide_programs(scratch)
     results, measured = {}, ""
     for case in cases:
         step(case)
+        (scratch / case).mkdir()
         try:
             if case == _BENCH:
-                measured = bench.tables(bench.measure(SMOLLM2, False, 1, scratch))
+                measured = _benchmark(scratch / case)
             else:
                 results[case] = _check(case, scratch / case)
         except CheckError as error:
@@ -63,7 +96,31 @@ def _check_all(cases: list[str], scratch: Path) -> None:
         raise CheckError("a check did not pass")
 
 
+def _pack(_: Path) -> None:
+    step("packing the kit, which takes a few minutes")
+    gpu_kit.pack()
+    print(f"{gpu_kit.KIT.relative_to(ROOT)}: {gpu_kit.KIT.stat().st_size / 2**20:.1f} MiB")
+
+
+def _rehearse(cases: list[str], scratch: Path) -> None:
+    if not gpu_kit.KIT.exists():
+        _pack(scratch)
+    bare = Environment.named("bare")
+    variables = os.environ | bare.variables | {"PYTHON": str(bare.python)}
+    options = [f"--case={case}" for case in cases]
+    if subprocess.call([ROOT / "hack/gpu-check", *options], env=variables):
+        raise CheckError("the rehearsal did not pass")
+    print("That was the null GPU. It runs no kernel, so all answers agree.")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("hack/gpu-check", description="Check Warmstart on a GPU.")
     parser.add_argument("--case", action="append", choices=_CASES, help="default: all")
-    run_script(partial(_check_all, list(dict.fromkeys(parser.parse_args().case or _CASES))))
+    way = parser.add_mutually_exclusive_group()
+    way.add_argument("--pack", action="store_true", help="make the kit, for a machine with no vLLM")
+    way.add_argument("--rehearse", action="store_true", help="try the kit on the null GPU")
+    given = parser.parse_args()
+    chosen = list(dict.fromkeys(given.case or _CASES))
+    run_script(
+        _pack if given.pack else partial(_rehearse if given.rehearse else _check_all, chosen)
+    )

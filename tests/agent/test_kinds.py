@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from devkit.local import free_port, wait_for
+from devkit.local import wait_for
 from support.agent import with_startup_code
 from support.paths import WARMSTART
 
@@ -60,18 +60,15 @@ def test_an_extra_cache_must_be_a_variable_and_no_home(agent, name, said):
 
 def test_kernels_compiled_while_serving_are_published_and_replicas_add_up(agent):
     often = {"WARMSTART_REPUBLISH_AFTER": "0.2"}
+    reader, writer = agent.replica("reader"), agent.replica("writer")
     agent.fill()
-    with agent.serving(**often):
-        first_port, agent.port = agent.port, free_port()
-        with agent.serving(**often, WARMSTART_CACHE_MODE="ReadOnly"):
-            agent.tokens(new_kernel="never")
-            agent.port = free_port()
-            with agent.serving(**often):
-                agent.tokens(new_kernel="one")
-                wait_for("a second entry", lambda: len(agent.manifests) == 2, 30)
-            agent.port = first_port
-            agent.tokens(new_kernel="two")
-            wait_for("a third entry", lambda: len(agent.manifests) == 3, 30)
+    with agent.serving(**often), reader.serving(**often, WARMSTART_CACHE_MODE="ReadOnly"):
+        reader.tokens(new_kernel="never")
+        with writer.serving(**often):
+            writer.tokens(new_kernel="one")
+            wait_for("a second entry", lambda: len(agent.manifests) == 2, 30)
+        agent.tokens(new_kernel="two")
+        wait_for("a third entry", lambda: len(agent.manifests) == 3, 30)
     assert agent.serve()["kinds"]["triton"] == {"restored": 3, "new": 0}
 
 

@@ -1,14 +1,9 @@
 """A prewarm, then a hit on an empty disk. The null GPU shows what is built, and no numbers."""
 
-import os
-import sys
-
 import pytest
 
-from devkit.local import run
 from devkit.starts import prewarm_or_fail
 from support.models import journal_of
-from support.paths import CASES
 from warmstart_agent.samples import SAMPLING
 
 TWO_GPUS = {"NULLGPU_COUNT": "2"}

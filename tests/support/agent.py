@@ -27,6 +27,13 @@ class Agent:
             "STANDIN_STARTS": str(folder / "starts"),
         }
 
+    def replica(self, name):
+        """With the same cache, and its own port, report and log."""
+        (self.folder / name).mkdir()
+        other = Agent(self.folder / name)
+        other.store, other.variables["WARMSTART_CACHE"] = self.store, str(self.store)
+        return other
+
     def command(self, name, arguments=(), model="m"):
         address = ["--host=127.0.0.1", f"--port={self.port}"]
         return [WARMSTART, name, "--", "vllm", "serve", model, *address, *arguments]

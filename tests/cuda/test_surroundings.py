@@ -1,0 +1,77 @@
+"""Other compilers, users and releases, under the official CUDA build on the null GPU."""
+
+import os
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from devkit.local import run
+from devkit.models import zoo_models
+from devkit.nullgpu import Environment
+from devkit.starts import Starter, check_hit, prewarm_or_fail
+from devkit.zoo import CUDA
+from support.models import python_path
+from support.needs import need_programs
+from support.paths import CASES, ROOT
+
+pytestmark = pytest.mark.full
+
+FIRST_RELEASE = "9898c9a"
+PLUGINS = python_path(CASES / "gpu_plugins")
+
+
+def with_agent(folder, script):
+    """The variables under which `warmstart` is this shell script."""
+    folder.mkdir()
+    (folder / "warmstart").write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "warmstart").chmod(0o755)
+    return {"PATH": f"{folder}:{Environment.named('0.35').variables['PATH']}"}
+
+
+def test_what_nvcc_and_cute_build_outside_the_caches_is_named(starter, tmp_path):
+    starts = starter("qwen3", "--enforce-eager", PLUGIN_KERNELS=f"{tmp_path}/own", **PLUGINS)
+    done = starts.prewarm(tmp_path / "cache")
+    assert done.exit_code == 0, done.log[-6000:]
+    assert "the check: partial (KernelsBuilt), CuTe and nvcc built kernels" in done.log
+    assert f"nvcc builds in {tmp_path}/own, which no entry carries" in done.log
+    assert "CuTe builds in memory at every start" in done.log
+
+
+def test_an_entry_of_the_first_release_is_a_hit(starter, tmp_path):
+    run("git", "-C", ROOT, "archive", "-o", tmp_path / "old.tar", FIRST_RELEASE, "cachesvc")
+    with tarfile.open(tmp_path / "old.tar") as archive:
+        archive.extractall(tmp_path, filter="data")
+    script = f'cd {tmp_path}/cachesvc && exec python -m warmstart_agent "$@"'
+    old = starter("qwen3", **with_agent(tmp_path / "bin", script))
+    cold = old.run(tmp_path / "cache", publish=True)
+    warm = starter("qwen3").run(tmp_path / "cache")
+    check_hit(warm, cold)
+    assert warm.report["launch_key"] != cold.report["launch_key"]
+
+
+@pytest.fixture
+def open_folder():
+    """pytest's own folders are closed to other users."""
+    folder = Path(tempfile.mkdtemp())
+    folder.chmod(0o777)
+    yield folder
+    shutil.rmtree(folder)
+
+
+def test_a_user_that_the_image_does_not_know(open_folder):
+    need_programs("setpriv")
+    if os.geteuid():
+        pytest.skip("only root can become another user")
+    cuda = Environment.named("0.35")
+    model = zoo_models(["qwen3"], open_folder, CUDA)["qwen3"]
+    (model.folder / "model.safetensors").chmod(0o644)
+    become = "setpriv --reuid=2000 --regid=0 --clear-groups env -u USER -u LOGNAME"
+    script = f'chown 2000 "$HOME" "$TMPDIR"; exec {become} {cuda.folder}/bin/warmstart "$@"'
+    variables = cuda.variables | with_agent(open_folder / "bin", script)
+    starts = Starter(open_folder, model, (), variables | {"HF_HOME": f"{open_folder}/hub"})
+    prewarm_or_fail(starts, open_folder / "cache")
+    assert starts.run(open_folder / "cache").report["outcome"] == "hit"
+    assert (open_folder / "cache").stat().st_uid == 2000

@@ -1,0 +1,85 @@
+"""One compile serves the checkpoints of an architecture, and never one that it does not fit."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+from devkit.models import variant_of, zoo_models
+from devkit.starts import Starter
+from devkit.zoo import CPU
+from support.models import reference_tokens
+from support.needs import need_vllm
+
+
+def reweighted(model, change):
+    """`change` is given the weights, by name, and returns those that it replaces."""
+    path = model.folder / "model.safetensors"
+    weights = load_file(path)
+    changed = {name: value.clone() for name, value in change(weights).items()}
+    assert changed
+    save_file(weights | changed, path, {"format": "pt"})
+    return model
+
+
+def scaled(ending, factor):
+    return lambda weights: {k: v * factor for k, v in weights.items() if k.endswith(ending)}
+
+
+def on_the_hub(model, home, name, commit):
+    """As the hub's client leaves it after a download."""
+    repository = home / "hub" / f"models--{name.replace('/', '--')}"
+    shutil.copytree(model.folder, repository / "snapshots" / commit)
+    (repository / "refs").mkdir(exist_ok=True)
+    (repository / "refs/main").write_text(commit)
+    return replace(model, name=name)
+
+
+def test_a_new_commit_and_another_repositorys_fine_tune_are_hits(tiny, tmp_path):
+    home = tmp_path / "hub-home"
+
+    def start(model, name, commit):
+        offline = {"HF_HOME": str(home), "HF_HUB_OFFLINE": "1"}
+        starter = Starter(tmp_path, on_the_hub(model, home, name, commit), variables=offline)
+        return starter.run(tmp_path / "cache", publish=True)
+
+    tuned = variant_of(tiny, tmp_path / "tuned", eos_token_id=[2, 9], use_cache=False)
+    reweighted(tuned, scaled("down_proj.weight", -1))
+    starts = [
+        start(tiny, "team/base", "a" * 40),
+        start(tiny, "team/base", "b" * 40),
+        start(tuned, "other/tuned", "c" * 40),
+    ]
+    base, other = reference_tokens(tiny, tuned)
+    assert base != other
+    assert [start.tokens for start in starts] == [base, base, other]
+    assert [start.report["outcome"] for start in starts] == ["miss", "hit", "hit"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "config", "change"),
+    [
+        pytest.param(
+            "qwen3",
+            {"tie_word_embeddings": True},
+            lambda weights: {"lm_head.weight": weights["model.embed_tokens.weight"]},
+            id="tied-head",
+        ),
+        pytest.param("qwen3-int8", {}, scaled("down_proj.weight_scale", 4), id="weight-scales"),
+        pytest.param("qwen3-int8", {}, scaled("input_scale", 1 / 16), id="input-scales"),
+        pytest.param("qwen3-moe", {}, scaled("experts.1.down_proj.weight", -4), id="an-expert"),
+        pytest.param("qwen3-moe", {"num_experts_per_tok": 1}, None, id="experts-per-token"),
+    ],
+)
+def test_a_twin_answers_as_it_does_under_stock_vllm(tmp_path, name, config, change):
+    need_vllm()
+    model = zoo_models([name], tmp_path, CPU)[name]
+    first = Starter(tmp_path, model).run(tmp_path / "cache", publish=True)
+    assert first.report["published"]
+    twin = variant_of(model, tmp_path / "twin", **config)
+    starter = Starter(tmp_path, reweighted(twin, change) if change else twin)
+    start = starter.run(tmp_path / "cache")
+    assert start.tokens == starter.stock().tokens != first.tokens
+    assert config or start.report["outcome"] == "hit", start.report["message"]
