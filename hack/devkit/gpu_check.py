@@ -20,7 +20,10 @@ from devkit.zoo import CUDA
 
 _MAIN, _TWINS, _BENCH = "qwen3", ("bias", "scale", "tag"), "bench"
 _CASES = [_MAIN, "llama", *_TWINS, _BENCH]
-_PROGRAMS = {"warmstart": "warmstart_agent.cli", "vllm": "vllm.entrypoints.cli.main"}
+_PROGRAMS = {
+    "warmstart": "import warmstart_agent.__main__",
+    "vllm": "from vllm.entrypoints.cli.main import main\nif __name__ == '__main__': main()",
+}
 
 
 def _check(case: str, scratch: Path) -> str:
@@ -64,9 +67,8 @@ def _provide_programs(scratch: Path) -> None:
         os.environ["PYTHONPATH"] += f":{scratch / 'kit'}"
         os.environ["VLLM_USE_FLASHINFER_SAMPLER"] = "0"
     (programs := scratch / "bin").mkdir()
-    for name, module in _PROGRAMS.items():
-        call = f"from {module} import main\nif __name__ == '__main__':\n    exit(main())\n"
-        (programs / name).write_text(f"#!{sys.executable}\n{call}")
+    for name, code in _PROGRAMS.items():
+        (programs / name).write_text(f"#!{sys.executable}\n{code}\n")
         (programs / name).chmod(0o755)
     os.environ["PATH"] = f"{programs}:{os.environ['PATH']}"
 
@@ -121,6 +123,5 @@ if __name__ == "__main__":
     way.add_argument("--rehearse", action="store_true", help="try the kit on the null GPU")
     given = parser.parse_args()
     chosen = list(dict.fromkeys(given.case or _CASES))
-    run_script(
-        _pack if given.pack else partial(_rehearse if given.rehearse else _check_all, chosen)
-    )
+    check = partial(_rehearse if given.rehearse else _check_all, chosen)
+    run_script(_pack if given.pack else check)

@@ -35,7 +35,14 @@ def _decline_prompt_scores(module: Any) -> None:
     module.AsyncLLM.add_request = add_request
 
 
+def _skip_cute_kernels(module: Any) -> None:
+    """They are launched through a CUDA runtime that is linked in, and wants a real driver."""
+    for kind in (module.TVMFFIJitCompiledFunction, module.TVMFFIJitCompiledFunctionWithKwargs):
+        kind.__call__ = lambda *_, **__: None
+
+
 _PATCHES: dict[str, Callable[[Any], None]] = {
+    "cutlass.cutlass_dsl.tvm_ffi_provider": _skip_cute_kernels,
     "vllm.v1.worker.gpu.async_utils": _sample,
     "vllm.v1.engine.async_llm": _decline_prompt_scores,
 }

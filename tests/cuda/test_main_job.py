@@ -6,7 +6,6 @@ from devkit.starts import prewarm_or_fail
 from support.models import journal_of
 from warmstart_agent.samples import SAMPLING
 
-TWO_GPUS = {"NULLGPU_COUNT": "2"}
 ENCODER = '-cc={"compile_mm_encoder": true}'
 
 
@@ -29,7 +28,6 @@ def check_hit(start, graphs):
         case("qwen3.5", graphs=0, full=False),
         case("qwen3", vllm="0.32"),
         case("llama", "--model-impl=transformers", vllm="0.32"),
-        case("qwen3", "-tp=2", graphs=2, **TWO_GPUS),
         case("qwen3-moe-fp8"),
         case("llama-eagle", graphs=2),
         case("qwen2.5-vl", ENCODER, graphs=7),

@@ -31,13 +31,26 @@ def with_agent(folder, script):
     return {"PATH": f"{folder}:{Environment.named('0.35').variables['PATH']}"}
 
 
-def test_what_nvcc_and_cute_build_outside_the_caches_is_named(starter, tmp_path):
+def test_what_nvcc_builds_outside_the_caches_is_named(starter, tmp_path):
     starts = starter("qwen3", "--enforce-eager", PLUGIN_KERNELS=f"{tmp_path}/own", **PLUGINS)
     done = starts.prewarm(tmp_path / "cache")
     assert done.exit_code == 0, done.log[-6000:]
-    assert "the check: partial (KernelsBuilt), CuTe and nvcc built kernels" in done.log
+    assert "the check: partial (KernelsBuilt), nvcc built kernels" in done.log
     assert f"nvcc builds in {tmp_path}/own, which no entry carries" in done.log
-    assert "CuTe builds in memory at every start" in done.log
+
+
+def test_two_ranks_hit_and_a_node_that_cannot_fuse_all_reduces_keeps_to_itself(starter, tmp_path):
+    cache, two = tmp_path / "cache", {"NULLGPU_COUNT": "2", **PLUGINS}
+    sound = starter("qwen3", "-tp=2", PLUGIN_ALL_REDUCE="1", **two)
+    prewarm_or_fail(sound, cache)
+    failing = starter("qwen3", "-tp=2", **two).run(cache, publish=True)
+    assert (failing.report["reason"], failing.report["published"]) == ("SignatureChanged", True)
+    assert "all_reduce_fusion" in failing.report["message"]
+    assert not list(cache.rglob("quarantine.json"))
+    again = sound.run(cache)
+    assert again.report["outcome"] == "hit", again.report["message"]
+    assert [graph["rank"] for graph in again.report["graphs"]] == [0, 1]
+    assert "fused an all-reduce" in again.log
 
 
 def test_an_entry_of_the_first_release_is_a_hit(starter, tmp_path):

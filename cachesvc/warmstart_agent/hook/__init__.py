@@ -20,7 +20,7 @@ _PATCHES = {
     "vllm.v1.executor.multiproc_executor": "overlap_tokenizer",
     "vllm.v1.engine.output_processor": "announce_answer",
     "vllm.compilation.decorators": "redirect_graphs",
-    "cutlass.base_dsl.compiler": "note_cute",
+    "cutlass.base_dsl.compiler": "cache_cute",
     "vllm.multimodal.processing.context": "announce_media",
     "torch._inductor.cpu_vec_isa": "probe_cpu_once",
     "uvicorn.server": "announce_server",

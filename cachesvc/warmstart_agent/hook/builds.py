@@ -35,16 +35,3 @@ def _note(command: Any, folder: Any) -> None:
         if words[1:2] == ["-c"] and words[0].endswith("sh"):
             words = shlex.split(" ".join(words[2:3]))
         compilers.note(workspace, words, os.fsdecode(folder or os.getcwd()))
-
-
-def note_cute(dsl: Any) -> None:
-    """CuTe compiles inside the process, and `cute.compile` keeps nothing on the disk."""
-    with suppress(AttributeError):
-        stock = dsl.Compiler.compile
-
-        @functools.wraps(stock)
-        def compile(*args: Any, **kwargs: Any) -> Any:
-            workspace.record("compiler", name="CuTe", folder="")
-            return stock(*args, **kwargs)
-
-        dsl.Compiler.compile = compile

@@ -9,7 +9,7 @@ import time
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from warmstart_agent.hook import FINDER, LATER_VARIABLES, builds, overlaps, session, timing
+from warmstart_agent.hook import FINDER, LATER_VARIABLES, cute, overlaps, session, timing
 from warmstart_agent.hook.session import workspace
 from warmstart_agent.kinds import INDUCTOR
 
@@ -63,8 +63,9 @@ def overlap_tokenizer(executor: Any) -> None:
     overlaps.load_tokenizer_meanwhile(executor)
 
 
-def note_cute(compiler: Any) -> None:
-    builds.note_cute(compiler)
+def cache_cute(compiler: Any) -> None:
+    with suppress(AttributeError):
+        cute.cache_passes(compiler)
 
 
 def announce_server(uvicorn: Any) -> None:

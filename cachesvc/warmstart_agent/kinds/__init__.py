@@ -75,6 +75,7 @@ TRITON = Kind(
     leave_out=("*/tmp.*/*", "*/lock"),
     before_installing=triton.relocate,
 )
+CUTE = _own("cute-dsl", "CUTE_DSL_CACHE_DIR")
 # Nothing else under VLLM_CACHE_ROOT is carried: it has one host's topology, and users' requests.
 MODEL_INFO = Kind("modelinfo", "vllm/modelinfos", ("VLLM_CACHE_ROOT", "vllm"))
 BYTECODE = Kind(
@@ -108,7 +109,7 @@ KINDS = {
             mixes=False,
         ),
         _own("flash-attention", "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR"),
-        _own("cute-dsl", "CUTE_DSL_CACHE_DIR"),
+        CUTE,
         _own("humming", "HUMMING_CACHE_DIR"),
         _own("quack", "QUACK_CACHE_DIR"),
         _own("tilelang", "TILELANG_CACHE_DIR", "tmp/*", "*/tmp/*"),

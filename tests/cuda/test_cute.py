@@ -1,0 +1,24 @@
+import os
+
+from devkit.local import run
+from devkit.nullgpu import Environment
+from support.entries import empty_workspace
+from support.paths import CASES
+from warmstart_agent.attempt import hooked_environment
+
+
+def test_a_stored_kernel_is_what_cute_would_build_and_another_constant_is_built(tmp_path):
+    cuda, workspace = Environment.named("0.35"), empty_workspace(tmp_path / "work")
+    stock = os.environ | cuda.variables | {"HOME": str(tmp_path)}
+
+    def kernels(variables, *biases):
+        return run(cuda.python, CASES / "compile_cute.py", *biases, env=variables).split()
+
+    def builds():
+        return len(workspace.events("compiler"))
+
+    zero, one = kernels(stock, "0", "1")
+    assert zero != one
+    hooked = hooked_environment(workspace, stock)
+    assert (kernels(hooked, "1"), builds()) == ([one], 1)
+    assert (kernels(hooked, "0", "1"), builds()) == ([zero, one], 2)
