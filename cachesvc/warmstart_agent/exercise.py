@@ -24,8 +24,11 @@ _GREEDY = {"temperature": 0, "return_token_ids": True, "return_tokens_as_token_i
 _MEDIA = {"image": "an image", "audio": "audio"}
 
 
-def exercise(attempt: Attempt) -> Answers:
-    """Raises RequestError if the server fails a request."""
+def exercise(attempt: Attempt, *, thorough: bool) -> Answers:
+    """Raises RequestError if the server fails a request.
+
+    A server that has users is asked little: a rare kind of request may stall or crash its engine.
+    """
     command = attempt.launch.command
     endpoint = Endpoint(command, is_ending=lambda: attempt.child.interrupted)
     media = {name for event in attempt.workspace.events("media") for name in event["names"]}
@@ -33,13 +36,13 @@ def exercise(attempt: Attempt) -> Answers:
         cards = endpoint.request("/v1/models")["data"]
         requests = _Requests(endpoint, command, cards[0])
         hearing = [requests.transcribe] if "audio" in media else []
-        answers = _first(requests.generate, requests.pool, *hearing)
+        answers = _first(partial(requests.generate, thorough), requests.pool, *hearing)
         if answers is None:
             message = (
                 "the server declines to complete, pool and transcribe, so it cannot be verified"
             )
             raise CacheError(Reason.UNSUPPORTED_COMMAND, message)
-        if answers.transcripts:
+        if answers.transcripts or not thorough:
             return answers
         more = {_MEDIA[name]: partial(requests.describe, name) for name in _MEDIA if name in media}
         for adapter in [card["id"] for card in cards if card.get("parent")][:1]:
@@ -96,27 +99,29 @@ class _Requests:
         self._fixed = samples.TEXT if as_text else self._tokens(32)
         limit = str(command.options.get("max-logprobs", ""))
         self._most_top = int(limit) if limit.isdecimal() else 20
+        # With adapters on, scoring a prompt beside another request kills the CPU back end's engine.
+        self._may_score = not command.options.get("enable-lora")
         self._top = min(_TOP_TOKENS, self._most_top)
 
-    def generate(self) -> Answers:
-        scoring: dict[str, object] = {"prompt_logprobs": 0}
+    def generate(self, thorough: bool) -> Answers:
+        scoring: dict[str, object] = {"prompt_logprobs": 0} if self._may_score else {}
         answers = _first(partial(self._greedy, self._fixed, **scoring))
         if answers is None:  # some settings rule out scoring a prompt
             answers, scoring = self._greedy(self._fixed), {}
-        constraints = samples.CONSTRAINTS if self._has_tokenizer else []
+        rarer = samples.RARER_SAMPLING + (samples.CONSTRAINTS if self._has_tokenizer else [])
+        ways = samples.SAMPLING + (rarer if thorough else [])
         varied: list[tuple[object, dict[str, Any]]] = [
             (self._tokens(1), {"temperature": 0}),
             (self._tokens(_LONG_PROMPT), {"temperature": 0}),
             (self._batch(), {"temperature": 0.8}),
-            *(
-                (self._tokens(7), {"max_tokens": 2, **way})
-                for way in samples.SAMPLING + constraints
-            ),
+            *((self._tokens(7), {"max_tokens": 2, **way}) for way in ways),
         ]
         for prompt, sampling in varied:
             if sampling.get("logprobs", 0) <= self._most_top:
                 with _unless_declined():
                     self._complete(prompt, **sampling)
+        if not thorough:
+            return answers
         beside = ([answers.prompt, *others] for others in ([], self._batch()))
         repeats = (_first(partial(self._greedy, prompts, **scoring)) for prompts in beside)
         moved = noise(answers, filter(None, repeats))

@@ -74,7 +74,8 @@ class _Visit:
 
     def __call__(self, attempt: Attempt) -> None:
         try:
-            answers, report, workspace = exercise(attempt), attempt.report(), attempt.workspace
+            answers = exercise(attempt, thorough=True)
+            report, workspace = attempt.report(), attempt.workspace
             builds = workspace.events("compiler") if attempt.own_entry else []
             cold, advice = attempt.cold_phases(report), compilers.uncarried(workspace, builds)
             self._result = _Served(report, answers, attempt.own_entry, cold, advice)

@@ -45,7 +45,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _report_and_publish(attempt: Attempt) -> None:
-    publisher = Publisher(attempt, lambda: exercise(attempt))
+    publisher = Publisher(attempt, lambda: exercise(attempt, thorough=False))
     publisher.publish_first()
     pause = attempt.launch.settings.republish_after
     while not attempt.child.ended.wait(pause):

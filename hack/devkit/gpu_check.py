@@ -10,7 +10,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from devkit import bench, gpu_kit
+from devkit import bench, gpu_kit, nullgpu
 from devkit.local import ROOT, CheckError, run
 from devkit.models import completion, twin_of, zoo_models
 from devkit.nullgpu import Environment
@@ -108,6 +108,7 @@ def _rehearse(cases: list[str], scratch: Path) -> None:
     if not gpu_kit.KIT.exists():
         _pack(scratch)
     bare = Environment.named("bare")
+    nullgpu.install(bare, Environment.named("0.32").site)  # with the functions that the kit calls
     variables = os.environ | bare.variables | {"PYTHON": str(bare.python)}
     options = [f"--case={case}" for case in cases]
     if subprocess.call([ROOT / "hack/gpu-check", *options], env=variables):

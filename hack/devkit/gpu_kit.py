@@ -19,9 +19,20 @@ KIT = ROOT / "dist" / "gpu-kit.tar.xz"
 
 _LIMIT = 60 << 20
 # What vLLM's server imports, beyond hack/requirements/cuda-bare.txt.
-_PACKAGES = ["vllm"]
-_EXTENSIONS = ("_C_stable_libtorch", "_vllm_fa3_C")  # vLLM's others do not fit
-_LEFT_OUT = re.compile(r"^\.\./|\.pyc$|/tests?/|\.(pyi|h|hpp|cuh|cu|cpp|inl|a|js|css|map)$")
+_PACKAGES = """
+    annotated-types anthropic apache-tvm-ffi astor blake3 cachetools cbor2 compressed-tensors depyf
+    dill docstring-parser fastapi httpcore2 httpx2 ijson jiter jmespath jsonschema
+    jsonschema-specifications llguidance loguru mistral-common model-hosting-container-standards
+    msgspec openai oss-harmony partial-json-parser prometheus-fastapi-instrumentator pybase64
+    pycountry pydantic pydantic-core pydantic-extra-types python-multipart pyzmq referencing rpds-py
+    setproctitle sniffio starlette truststore typing-inspection uvicorn vllm watchfiles xgrammar"""
+_LEFT_OUT = re.compile(
+    r"""^\.\./ | /tests/ | \.(pyc|pyi|h|hpp|cuh|cu|cpp|a|js|css|mo)$
+    | ^vllm/(vllm-rs | third_party/(deep_gemm|fmha_sm100))
+    | ^vllm/(?!.*(\b_C_stable_libtorch|_vllm_fa3_C)).*\.so$
+    | ^mistral_common/data/""",
+    re.VERBOSE,
+)
 _FAT_BINARY = re.compile(rb"\x50\xed\x55\xba\x01\x00\x10\x00")
 _PTX, _MACHINE_CODE, _HOPPER = 1, 2, 90
 
@@ -48,14 +59,9 @@ def unpack(folder: Path) -> None:
 
 
 def _files(site: Path) -> Iterator[str]:
-    for package in _PACKAGES:
+    for package in _PACKAGES.split():
         (found,) = Distribution.discover(name=package, path=[str(site)])
-        for name in map(str, found.files or ()):
-            is_other_extension = package == "vllm" and ".so" in Path(name).suffixes
-            if any(extension in name for extension in _EXTENSIONS) or not (
-                is_other_extension or _LEFT_OUT.search(name)
-            ):
-                yield name
+        yield from (name for name in map(str, found.files or ()) if not _LEFT_OUT.search(name))
 
 
 def _for_hopper_only(library: bytes) -> bytes:

@@ -86,7 +86,7 @@ class Environment:
         }
 
 
-def install(environment: Environment) -> None:
+def install(environment: Environment, *more_packages: Path) -> None:
     out, toolkit = environment.libraries, environment.toolkit
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir()
@@ -94,7 +94,7 @@ def install(environment: Environment) -> None:
         real.unlink()
     _link(out / "libnullgpu.so", "-O1", "-fPIC", f"-I{toolkit}/include", _SOURCES / "nullgpu.c")
     written = set(_symbols("--defined-only", out / "libnullgpu.so"))
-    for library, versions in _functions(environment.site).items():
+    for library, versions in _functions(environment.site, *more_packages).items():
         _make_stub(out / library, {version: names - written for version, names in versions.items()})
     shutil.copy(_SOURCES / "nvidia-smi", environment.folder / "bin")
     shutil.copy(_SOURCES / "nullgpu_results.py", environment.site)
@@ -106,9 +106,9 @@ def install(environment: Environment) -> None:
         run(environment.python, "-c", "import vllm.envs", env=os.environ | environment.variables)
 
 
-def _functions(site: Path) -> dict[str, dict[str, set[str]]]:
+def _functions(site: Path, *more: Path) -> dict[str, dict[str, set[str]]]:
     """By library and symbol version."""
-    binaries = [file for pattern in _LINKED_BY for file in site.glob(pattern)]
+    binaries = [file for root in (site, *more) for name in _LINKED_BY for file in root.glob(name)]
     symbols = set(_symbols("--undefined-only", *binaries))
     for name, pattern in _NAMED_IN.items():
         if (site / name).exists():

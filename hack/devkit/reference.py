@@ -14,6 +14,7 @@ from prometheus_client import CollectorRegistry
 
 from devkit.kube import CHART
 from devkit.local import ROOT
+from devkit.zoo import ZOO
 from warmstart_agent.diagnosis.advice import ADVICE
 from warmstart_agent.errors import Reason
 from warmstart_agent.options import Parser
@@ -38,6 +39,7 @@ def pages() -> dict[str, str]:
         "values": _values(),
         "metrics": _metrics(),
         "reasons": _reasons(),
+        "models": _models(),
     }
     note = "<!-- Written by hack/reference. -->"
     return {f"{name}.md": "\n\n".join([note, *blocks]) + "\n" for name, blocks in parts.items()}
@@ -155,6 +157,21 @@ def _reasons() -> Iterator[str]:
     yield "Every start's [report](../reports.md) has one, and its message gives the particulars."
     rows = ([_code(str(reason)), *ADVICE[reason]] for reason in Reason)
     yield _table(["Reason", "Means", "What to do"], rows)
+
+
+def _models() -> Iterator[str]:
+    yield "# Tested models"
+    yield (
+        "Warmstart has no code for any one model. These are the architectures that its tests\n"
+        "cover, each as a tiny checkpoint with seeded weights. For each, a prewarm must publish,\n"
+        "and a new process must then get a hit with the same answers. The CPU runs vLLM 0.32.\n"
+        "The [null GPU](../development.md#the-null-gpu) runs vLLM 0.35, and computes no answers."
+    )
+    rows = (
+        [name, case.kind, _code(case.architecture), ", ".join(case.devices)]
+        for name, case in ZOO.items()
+    )
+    yield _table(["Case", "Kind", "Architecture", "Tested on"], rows)
 
 
 if __name__ == "__main__":

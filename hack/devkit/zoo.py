@@ -86,6 +86,7 @@ _WHISPER = {
 }
 _ONE_IMAGE = {"limit_mm_per_prompt": {"image": 1, "video": 0}}
 _BFLOAT16 = {"dtype": "bfloat16"}
+_TRITON_MOE = {"moe_backend": "triton"}  # FlashInfer's takes nvcc hours
 _BOTH = (CPU, CUDA)
 
 
@@ -107,7 +108,7 @@ ZOO = {
     "gpt2": Case("dense", "GPT2LMHeadModel", _ENCODER),
     "mixtral": Case("MoE", "MixtralForCausalLM", _LOCAL_EXPERTS),
     "qwen3-moe": Case("MoE", "Qwen3MoeForCausalLM", _EXPERTS),
-    "olmoe": Case("MoE", "OlmoeForCausalLM", _EXPERTS, devices=_BOTH),
+    "olmoe": Case("MoE", "OlmoeForCausalLM", _EXPERTS),
     "deepseek-v3": Case("MLA", "DeepseekV3ForCausalLM", _MLA, _BFLOAT16),
     "qwen3-next": Case(
         "hybrid",
@@ -156,7 +157,7 @@ ZOO = {
     ),
     "qwen3-int8": Case("quantised", "Qwen3ForCausalLM", _TEXT, _BFLOAT16, extras=("int8",)),
     "qwen3-fp8": Case("quantised", "Qwen3ForCausalLM", _TEXT, {}, (CUDA,), ("fp8",)),
-    "qwen3-moe-fp8": Case("quantised", "Qwen3MoeForCausalLM", _EXPERTS, {}, (CUDA,), ("fp8",)),
+    "qwen3-moe-fp8": Case("quantised", "Qwen3MoeForCausalLM", _EXPERTS, _TRITON_MOE, (CUDA,), ("fp8",)),
     "qwen3-ngram": Case(
         "speculative", "Qwen3ForCausalLM", _TEXT, _speculative("ngram", prompt_lookup_max=3)
     ),

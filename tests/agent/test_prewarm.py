@@ -74,6 +74,11 @@ def test_a_server_may_decline_some_requests_but_must_serve_one(agent):
         assert agent.finish("prewarm", f"--{field}=1", STANDIN_DECLINE=field).returncode == 0
 
 
+def test_only_a_prewarm_sends_the_rarer_requests(agent):
+    assert agent.finish("prewarm", STANDIN_DIES_OF="logit_bias").returncode == 20
+    assert agent.fill(STANDIN_DIES_OF="logit_bias")["published"]
+
+
 def test_kernels_first_built_during_the_check_join_the_entry(agent, tmp_path):
     code = """triton = pathlib.Path(os.environ["TRITON_CACHE_DIR"])
 if (triton / "kernel").exists() and not (triton / "more").exists():

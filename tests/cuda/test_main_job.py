@@ -4,8 +4,8 @@ import pytest
 
 from devkit.starts import prewarm_or_fail
 from support.models import journal_of
-from warmstart_agent.samples import SAMPLING
 
+CLIENTS = [{"logprobs": 0}, {"logprobs": 4}, {"top_p": 0.5}, {"top_k": 7, "top_p": 0.5, "seed": 3}]
 ENCODER = '-cc={"compile_mm_encoder": true}'
 
 
@@ -38,7 +38,7 @@ def test_a_hit_neither_traces_nor_builds(starter, tmp_path, model, arguments, op
     prewarm_or_fail(starts, tmp_path / "cache", "--compare-eager=never")
     with starts.serving(["run", f"--cache={tmp_path}/cache"], publish=False) as (hit, server):
         check_hit(hit, graphs)
-        for way in [{"logprobs": 0}, *SAMPLING[:4]]:
+        for way in CLIENTS:
             server.request("/v1/completions", {"prompt": "A question", "max_tokens": 2, **way})
         assert journal_of(hit).events("compiler") == []
 

@@ -52,8 +52,8 @@ ADVICE: dict[str, tuple[str, str]] = {
         "Remove what the message names, or accept a compile at each start.",
     ),
     Reason.KERNELS_BUILT: (
-        "Every graph was loaded, but a kernel or the model information was missing.",
-        _ADDED,
+        "Every graph was loaded, but a compiler ran or the model information was missing.",
+        "If the next start says so too, run a prewarm: it names the folder for --extra-caches.",
     ),
     Reason.DISABLED: (
         "The cache mode is Disabled, or VLLM_DISABLE_COMPILE_CACHE is set.",

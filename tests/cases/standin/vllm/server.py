@@ -108,6 +108,8 @@ class Handler(BaseHTTPRequestHandler):
             Path(os.environ["TRITON_CACHE_DIR"], name).write_text("late")
         if self.kernel == "fail-requests":
             return self.send_error(500)
+        if os.environ.get("STANDIN_DIES_OF") in request:
+            os._exit(1)
         if os.environ.get("STANDIN_DECLINE") in request:
             return self.send_error(400)
         garbage = self.kernel == "garbage" or self.options.compilation_config.get("garbage")
