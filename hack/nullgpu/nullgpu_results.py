@@ -15,6 +15,7 @@ def _sample(module: Any) -> None:
     def get_output(self: Any) -> Any:
         self.sampled_token_ids[:] = _TOKEN
         self.num_sampled_tokens_np[:] = 1
+        self.num_drafted_tokens_per_req_np = None  # the scheduler then counts for itself
         if scores := self.logprobs_tensors:
             scores.logprob_token_ids.numpy()[:] = _TOKEN
             scores.logprobs.numpy()[:] = -1
