@@ -27,8 +27,8 @@ class Answers:
     @staticmethod
     def of(document: dict[str, Any]) -> "Answers":
         known = {one.name: document[one.name] for one in fields(Answers) if one.name in document}
-        others = {name: Answers.of(other) for name, other in known.get("others", {}).items()}
-        return Answers(**known | {"others": others})
+        others = {name: Answers.of(other) for name, other in known.pop("others", {}).items()}
+        return Answers(**known, others=others)
 
     def __str__(self) -> str:
         also = f", and {', '.join(self.others)}" if self.others else ""

@@ -157,7 +157,9 @@ ZOO = {
     ),
     "qwen3-int8": Case("quantised", "Qwen3ForCausalLM", _TEXT, _BFLOAT16, extras=("int8",)),
     "qwen3-fp8": Case("quantised", "Qwen3ForCausalLM", _TEXT, {}, (CUDA,), ("fp8",)),
-    "qwen3-moe-fp8": Case("quantised", "Qwen3MoeForCausalLM", _EXPERTS, _TRITON_MOE, (CUDA,), ("fp8",)),
+    "qwen3-moe-fp8": Case(
+        "quantised", "Qwen3MoeForCausalLM", _EXPERTS, _TRITON_MOE, (CUDA,), ("fp8",)
+    ),
     "qwen3-ngram": Case(
         "speculative", "Qwen3ForCausalLM", _TEXT, _speculative("ngram", prompt_lookup_max=3)
     ),
