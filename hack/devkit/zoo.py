@@ -85,6 +85,7 @@ _WHISPER = {
     "init_std": 0.2,
 }
 _ONE_IMAGE = {"limit_mm_per_prompt": {"image": 1, "video": 0}}
+_THIRTY_SECONDS = {"max_model_len": 448, "max_num_batched_tokens": 2048}
 _BFLOAT16 = {"dtype": "bfloat16"}
 _TRITON_MOE = {"moe_backend": "triton"}  # FlashInfer's takes nvcc hours
 _BOTH = (CPU, CUDA)
@@ -141,7 +142,7 @@ ZOO = {
         _ONE_IMAGE,
         _BOTH,
     ),
-    "whisper": Case("audio", "WhisperForConditionalGeneration", _WHISPER, {"max_model_len": 448}),
+    "whisper": Case("audio", "WhisperForConditionalGeneration", _WHISPER, _THIRTY_SECONDS),
     "bert": Case("embedding", "BertModel", _ENCODER),
     "modernbert": Case(
         "embedding", "ModernBertModel", _ENCODER | {"cls_token_id": 256, "sep_token_id": 257}

@@ -42,8 +42,19 @@ def _skip_cute_kernels(module: Any) -> None:
         kind.__call__ = lambda *_, **__: None
 
 
+def _skip_stored_cute_kernels(module: Any) -> None:
+    stock = module.ExternalBinaryModule.__getattr__
+
+    def find(self: Any, name: str) -> Any:
+        stock(self, name)  # the file must still load, and have that kernel
+        return lambda *_, **__: None
+
+    module.ExternalBinaryModule.__getattr__ = find
+
+
 _PATCHES: dict[str, Callable[[Any], None]] = {
     "cutlass.cutlass_dsl.tvm_ffi_provider": _skip_cute_kernels,
+    "cutlass.base_dsl.export.external_binary_module": _skip_stored_cute_kernels,
     "vllm.v1.worker.gpu.async_utils": _sample,
     "vllm.v1.engine.async_llm": _decline_prompt_scores,
 }

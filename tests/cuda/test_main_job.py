@@ -38,6 +38,8 @@ def test_a_hit_neither_traces_nor_builds(starter, tmp_path, model, arguments, op
     prewarm_or_fail(starts, tmp_path / "cache", "--compare-eager=never")
     with starts.serving(["run", f"--cache={tmp_path}/cache"], publish=False) as (hit, server):
         check_hit(hit, graphs)
+        if ENCODER in arguments:  # its four blocks share one artifact
+            assert hit.report["kinds"]["graphs"]["restored"] == graphs - 3
         for way in CLIENTS:
             server.request("/v1/completions", {"prompt": "A question", "max_tokens": 2, **way})
         assert journal_of(hit).events("compiler") == []
