@@ -12,8 +12,8 @@ from warmstart_agent.answers import Answers, noise
 from warmstart_agent.attempt import Attempt
 from warmstart_agent.endpoint import Endpoint, RequestError, Upload
 from warmstart_agent.errors import CacheError, Reason
+from warmstart_agent.launch import Launch
 from warmstart_agent.log import say
-from warmstart_agent.serve_command import ServeCommand
 
 _NEW_TOKENS = 12
 _TOP_TOKENS = 5
@@ -29,12 +29,11 @@ def exercise(attempt: Attempt, *, thorough: bool) -> Answers:
 
     A server that has users is asked little: a rare kind of request may stall or crash its engine.
     """
-    command = attempt.launch.command
-    endpoint = Endpoint(command, is_ending=lambda: attempt.child.interrupted)
+    endpoint = Endpoint(attempt.launch.command, is_ending=lambda: attempt.child.interrupted)
     media = {name for event in attempt.workspace.events("media") for name in event["names"]}
     try:
         cards = endpoint.request("/v1/models")["data"]
-        requests = _Requests(endpoint, command, cards[0])
+        requests = _Requests(endpoint, attempt.launch, cards[0])
         hearing = [requests.transcribe] if "audio" in media else []
         answers = _first(partial(requests.generate, thorough), requests.pool, *hearing)
         if answers is None:
@@ -88,8 +87,8 @@ def _is_about_a_nan(error: RequestError) -> bool:
 
 
 class _Requests:
-    def __init__(self, endpoint: Endpoint, command: ServeCommand, card: dict[str, Any]) -> None:
-        self._endpoint, self._model = endpoint, card["id"]
+    def __init__(self, endpoint: Endpoint, launch: Launch, card: dict[str, Any]) -> None:
+        self._endpoint, self._model, command = endpoint, card["id"], launch.command
         length = card.get("max_model_len") or 128
         self._new_tokens = min(_NEW_TOKENS, length // 2)
         self._room = length - self._new_tokens
@@ -101,6 +100,9 @@ class _Requests:
         self._most_top = int(limit) if limit.isdecimal() else 20
         # With adapters on, scoring a prompt beside another request kills the CPU back end's engine.
         self._may_score = not command.options.get("enable-lora")
+        # So does top_k with speculative decoding, whose sampler there reads unset memory.
+        speculates = any(name.startswith("spec") for name in command.options)
+        self._only_greedy = {"temperature": 0} if speculates and launch.on_cpu else {}
         self._top = min(_TOP_TOKENS, self._most_top)
 
     def generate(self, thorough: bool) -> Answers:
@@ -108,20 +110,12 @@ class _Requests:
         answers = _first(partial(self._greedy, self._fixed, **scoring))
         if answers is None:  # some settings rule out scoring a prompt
             answers, scoring = self._greedy(self._fixed), {}
-        rarer = samples.RARER_SAMPLING + (samples.CONSTRAINTS if self._has_tokenizer else [])
-        ways = samples.SAMPLING + (rarer if thorough else [])
-        varied: list[tuple[object, dict[str, Any]]] = [
-            (self._tokens(1), {"temperature": 0}),
-            (self._tokens(_LONG_PROMPT), {"temperature": 0}),
-            (self._batch(), {"temperature": 0.8}),
-            *((self._tokens(7), {"max_tokens": 2, **way}) for way in ways),
-        ]
-        for prompt, sampling in varied:
-            if sampling.get("logprobs", 0) <= self._most_top:
-                with _unless_declined():
-                    self._complete(prompt, **sampling)
+        for prompt in (self._tokens(1), self._tokens(_LONG_PROMPT), self._batch()):
+            with _unless_declined():
+                self._complete(prompt, temperature=0)
         if not thorough:
             return answers
+        self._sample_in_every_way()
         beside = ([answers.prompt, *others] for others in ([], self._batch()))
         repeats = (_first(partial(self._greedy, prompts, **scoring)) for prompts in beside)
         moved = noise(answers, filter(None, repeats))
@@ -153,6 +147,17 @@ class _Requests:
             partial(self._greedy, self._fixed, model=adapter),
             partial(self._pool, input=self._fixed, model=adapter),
         )
+
+    def _sample_in_every_way(self) -> None:
+        ways = samples.SAMPLING + (samples.CONSTRAINTS if self._has_tokenizer else [])
+        varied: list[tuple[object, dict[str, Any]]] = [
+            (self._batch(), {"temperature": 0.8}),
+            *((self._tokens(7), {"max_tokens": 2, **way}) for way in ways),
+        ]
+        for prompt, sampling in varied:
+            if sampling.get("logprobs", 0) <= self._most_top:
+                with _unless_declined():
+                    self._complete(prompt, **sampling | self._only_greedy)
 
     def _rescoring_noise(self, answers: Answers) -> float:
         """In a prompt, the generated tokens go through other kernels, which round otherwise."""

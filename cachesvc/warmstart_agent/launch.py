@@ -27,10 +27,13 @@ class Launch:
     began: float
 
     @property
+    def on_cpu(self) -> bool:
+        return is_cpu_build(self.key.inputs["software"])
+
+    @property
     def preload(self) -> str | None:
         """Forking, and importing out of turn, are the default only where they are tested."""
-        on_cpu = is_cpu_build(self.key.inputs["software"])
-        modes = {"auto": "full" if on_cpu else "safe", "off": None}
+        modes = {"auto": "full" if self.on_cpu else "safe", "off": None}
         return modes.get(self.settings.preload, self.settings.preload)
 
     def claim_workspace(self) -> AbstractContextManager[Workspace]:

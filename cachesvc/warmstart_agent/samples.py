@@ -15,8 +15,7 @@ TEXT = (
 SAMPLING: list[dict[str, Any]] = [
     {"temperature": 1, "top_p": 0.9, "top_k": 20, "seed": 1},
     {"repetition_penalty": 1.1, "presence_penalty": 0.5, "frequency_penalty": 0.5},
-]
-RARER_SAMPLING: list[dict[str, Any]] = [
+    {"temperature": 0.8},
     {"temperature": 0.8, "top_p": 0.9, "top_k": 20},
     {"temperature": 0.8, "top_p": 0.9},
     {"temperature": 0.8, "top_k": 20},

@@ -54,6 +54,7 @@ _MLA = {
     "num_experts_per_tok": 2,
     "moe_intermediate_size": 128,
     "first_k_dense_replace": 1,
+    "topk_method": "noaux_tc",
     "n_group": 1,
     "topk_group": 1,
 }

@@ -74,9 +74,10 @@ def test_a_server_may_decline_some_requests_but_must_serve_one(agent):
         assert agent.finish("prewarm", f"--{field}=1", STANDIN_DECLINE=field).returncode == 0
 
 
-def test_only_a_prewarm_sends_the_rarer_requests(agent):
-    assert agent.finish("prewarm", STANDIN_DIES_OF="logit_bias").returncode == 20
-    assert agent.fill(STANDIN_DIES_OF="logit_bias")["published"]
+@pytest.mark.parametrize("field", ["logit_bias", "top_k"])
+def test_only_a_prewarm_tries_the_ways_of_sampling(agent, field):
+    assert agent.finish("prewarm", STANDIN_DIES_OF=field).returncode == 20
+    assert agent.fill(STANDIN_DIES_OF=field)["published"]
 
 
 def test_kernels_first_built_during_the_check_join_the_entry(agent, tmp_path):
