@@ -10,6 +10,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
 from devkit.zoo import FULL_SIZE, SPECIAL_TOKENS, ZOO, Case
 
@@ -43,9 +44,10 @@ def _write_processor(model_type: str, folder: Path) -> None:
     by_byte.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     by_byte.decoder = decoders.ByteLevel()
     by_byte.add_special_tokens(SPECIAL_TOKENS)
+    if whisper := model_type == "whisper":  # it first picks one of these
+        by_byte.add_special_tokens([f"<|{code}|>" for code in LANGUAGES])
     by_byte.add_tokens([f"<unused{index}>" for index in range(by_byte.get_vocab_size(), 512)])
     template = _CHAT_TEMPLATE.replace("IMAGE", _IMAGE_MARKS.get(model_type, ""))
-    whisper = model_type == "whisper"
     kind = transformers.WhisperTokenizer if whisper else transformers.PreTrainedTokenizerFast
     marks = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
     kind(tokenizer_object=by_byte, chat_template=template, **marks).save_pretrained(folder)

@@ -63,6 +63,7 @@ _LINEAR_ATTENTION = {
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
 }
+_CONVOLUTION = {"layer_types": ["conv", "full_attention"], "conv_dim": 128, "block_dim": 128}
 _TOWER = {**_LAYERS, "num_attention_heads": 2, "image_size": 56, "patch_size": 14}
 _QWEN_TOWER = {"depth": 4, "hidden_size": 128, "intermediate_size": 256, "num_heads": 2}
 _QWEN_VISION = {
@@ -119,9 +120,7 @@ ZOO = {
         _BFLOAT16,
     ),
     "qwen3.5": Case("hybrid", "Qwen3_5ForCausalLM", _TEXT | _LINEAR_ATTENTION, devices=(CUDA,)),
-    "lfm2": Case(
-        "hybrid", "Lfm2ForCausalLM", _TEXT | {"layer_types": ["conv", "full_attention"]}, _BFLOAT16
-    ),
+    "lfm2": Case("hybrid", "Lfm2ForCausalLM", _TEXT | _CONVOLUTION, _BFLOAT16),
     "llava": Case(
         "vision",
         "LlavaForConditionalGeneration",

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from devkit.local import free_port
 from support.agent import with_startup_code
 
