@@ -37,6 +37,7 @@ class Child:
         self.interrupted = False  # we were asked, by a signal, to end it
         # A shell that ran `exec warmstart` leaves us background jobs that are not ours to end.
         self._inherited = _descendants()
+        self._last_look: tuple[list[str], set[int]] = ([], set())
         prctl = ctypes.CDLL(None).prctl
         prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
@@ -83,7 +84,11 @@ class Child:
         return self._process.pid
 
     def processes(self) -> set[int]:
-        return _descendants(except_below=self._inherited)
+        listed, found = self._last_look
+        if (now := os.listdir("/proc")) != listed:  # reading them all takes CPU time from vLLM
+            found = _descendants(except_below=self._inherited)
+            self._last_look = now, found
+        return found
 
     def _signal(self, number: int) -> None:
         if self._process.returncode is None:

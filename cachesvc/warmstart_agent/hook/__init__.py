@@ -12,11 +12,12 @@ from types import ModuleType
 from typing import Any
 
 LATER_VARIABLES = "WARMSTART_HOOK_VARIABLES"  # for a program: what to set once it imports vLLM
+WORKER = "vllm.v1.worker.gpu_worker"  # the CPU's worker builds on it too
 
 # Each module that the hook changes once it is imported, and the function in `patches` that does it.
 _PATCHES = {
     "vllm.plugins": "wait_for_restore",
-    "vllm.v1.worker.gpu_worker": "time_weights",
+    WORKER: "time_weights",
     "vllm.v1.executor.multiproc_executor": "overlap_tokenizer",
     "vllm.v1.engine.output_processor": "announce_answer",
     "vllm.compilation.decorators": "redirect_graphs",
@@ -26,8 +27,9 @@ _PATCHES = {
     "uvicorn.server": "announce_server",
     "torch._inductor.codecache": "defer_precompiled_header",
 }
-# Importing vLLM makes millions of objects and little garbage; collecting takes a sixth of the time.
-_IMPORT_GC_THRESHOLD = 200_000
+# Importing vLLM makes a million objects and little garbage; collecting takes a sixth of the time.
+# A program may do work of its own before it starts an engine, so it still collects now and then.
+_IMPORT_GC_THRESHOLD = 200_000 if LATER_VARIABLES in os.environ else 5_000_000
 
 
 class _Finder:
@@ -58,10 +60,10 @@ class _Finder:
 
     def end_of_imports(self) -> None:
         if self._gc_threshold and gc.get_threshold()[0] == _IMPORT_GC_THRESHOLD:
-            gc.set_threshold(*self._gc_threshold)
             # vLLM freezes the heap once it is ready, after going through all this several times.
             if LATER_VARIABLES not in os.environ:  # a program's own objects must stay collectable
                 gc.freeze()
+            gc.set_threshold(*self._gc_threshold)  # last, or a collection would begin at once
 
 
 class _Loader:
@@ -95,7 +97,7 @@ def try_patches() -> None:
 
     from warmstart_agent.hook import session
 
-    for name in ("vllm.plugins", "vllm.v1.worker.gpu_worker", "vllm.compilation.decorators"):
+    for name in ("vllm.plugins", WORKER, "vllm.compilation.decorators"):
         try:
             import_module(name)
         except ModuleNotFoundError as error:

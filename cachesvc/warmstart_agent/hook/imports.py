@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 from types import FrameType
 
+from warmstart_agent.hook import WORKER
 from warmstart_agent.hook.session import workspace
 
 _SCRIPTS = ("__main__", "__mp_main__")
@@ -17,6 +18,8 @@ def note(*names: str) -> None:
 
 def note_if_outermost(name: str) -> None:
     """Importing only those, in order, imports all the others just as they were."""
+    if WORKER in sys.modules:  # a spare imports no further
+        return
     frame: FrameType | None = sys._getframe()
     while frame := frame and frame.f_back:
         if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") not in _SCRIPTS:

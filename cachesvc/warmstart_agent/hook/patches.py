@@ -53,7 +53,6 @@ def time_weights(worker: Any) -> None:
         overlaps.hash_triton_meanwhile()
         result = timing.timed("weights", stock)(self, *args, **kwargs)
         timing.time_what_follows(self)
-        FINDER.at_each_import = []  # what compiling imports, a hit does not need
         return result
 
     worker.Worker.load_model = load_model

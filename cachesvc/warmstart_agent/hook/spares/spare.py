@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from warmstart_agent.hook import FINDER, imports
+from warmstart_agent.hook import FINDER, WORKER, imports
 from warmstart_agent.hook.session import workspace
 from warmstart_agent.hook.spares import messages, parent, state
 from warmstart_agent.processes import BEGUN, Node
@@ -113,7 +113,8 @@ class _Spare:
                 return self._prepare()
         # In stock vLLM these come after the plugins, which may patch what they import.
         for name in self._node["later"] if self._mode == _FULL and not _has_plugins() else ():
-            if self._has_task(0):
+            # What a running worker imports may need its device, or upset its set-up.
+            if self._has_task(0) or WORKER in sys.modules:
                 break
             _import(name)
         return None

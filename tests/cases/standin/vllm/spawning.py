@@ -1,11 +1,13 @@
 """Processes as vLLM spawns them. Each writes what it has seen to $STANDIN_SEEN/NAME.json."""
 
 import atexit
+import importlib
 import json
 import multiprocessing
 import os
 import resource
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -45,7 +47,12 @@ def _live(name, pipe, lock):
         if os.environ.get("STANDIN_BIND"):
             os.environ["OMP_NUM_THREADS"] = str(rank + 1)
         workers.append(_spawn(f"worker{rank}"))
+    early = "colorsys" in sys.modules
+    if name != "engine":
+        importlib.import_module("vllm.v1.worker.gpu_worker")
+        importlib.import_module("colorsys")  # as a running worker imports numba or FlashInfer
     seen = {
+        "imported_out_of_turn": early,
         "at_import": AT_IMPORT,
         "was_forked": os.getpid() != IMPORTED_BY,
         "is_parents_child": os.getppid() == multiprocessing.parent_process().pid,
