@@ -27,10 +27,8 @@ HIT, REMOTE_HIT, MISS = "a hit from a folder", "a hit from S3", "a miss"
 _ORDER = (STOCK, MISS, KEPT, BEST, EAGER, REMOTE_HIT, HIT, FLOOR)
 ON_A_GPU = (STOCK, KEPT, EAGER, HIT, FLOOR)
 _PRELOADS = {f"a hit, --preload={mode}": f"--preload={mode}" for mode in ("off", "safe", "full")}
-_NO_OVERLAPS = "a hit without overlaps"
-_PARTS = (HIT, *_PRELOADS, _NO_OVERLAPS)
+_PARTS = (HIT, *_PRELOADS)
 
-_WITHOUT_OVERLAPS = str(ROOT / "tests/cases/no_overlaps")
 _BEST_SETTING = {"VLLM_USE_AOT_COMPILE": "0"}
 _FLOOR = """import pathlib, sys
 import vllm.entrypoints.cli.serve, vllm.v1.engine.core, vllm.v1.worker.gpu_worker
@@ -61,15 +59,12 @@ class _Rows:
         if MISS not in wanted:
             step("filling the cache")
             self._miss(service)
-        paths = [self._variables.get("PYTHONPATH", os.environ.get("PYTHONPATH")), _WITHOUT_OVERLAPS]
-        plain = starter((), self._variables | {"PYTHONPATH": os.pathsep.join(filter(None, paths))})
         hit = partial(self._starter.run, self._folder)
         rows: dict[str, Callable[[], Start]] = {
             STOCK: lambda: self._starter.stock(None if self._kept.exists() else self._kept),
             MISS: lambda: self._miss(service),
             HIT: hit,
             **{name: partial(hit, option) for name, option in _PRELOADS.items()},
-            _NO_OVERLAPS: lambda: plain.run(self._folder),
             REMOTE_HIT: lambda: self._starter.run(str(service)),
             KEPT: lambda: self._starter.stock(self._kept),
             BEST: lambda: best.stock(self._scratch / "best"),
@@ -182,7 +177,7 @@ if __name__ == "__main__":
     path = parser.add_mutually_exclusive_group()
     path.add_argument("--cuda", action="store_true", help="vLLM's CUDA build, on the null GPU")
     path.add_argument("--piecewise", action="store_true", help="compile as on a GPU")
-    parser.add_argument("--parts", action="store_true", help="measure what each speed-up gives")
+    parser.add_argument("--parts", action="store_true", help="measure a hit in each --preload mode")
     parser.add_argument("--throughput", action="store_true", help="measure serving, not starting")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the chart as SVG")

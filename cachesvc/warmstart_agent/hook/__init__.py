@@ -18,7 +18,6 @@ WORKER = "vllm.v1.worker.gpu_worker"  # the CPU's worker builds on it too
 _PATCHES = {
     "vllm.plugins": "wait_for_restore",
     WORKER: "time_weights",
-    "vllm.v1.executor.multiproc_executor": "overlap_tokenizer",
     "vllm.v1.engine.output_processor": "announce_answer",
     "vllm.compilation.decorators": "redirect_graphs",
     "cutlass.base_dsl.compiler": "cache_cute",

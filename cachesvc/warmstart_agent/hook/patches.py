@@ -9,7 +9,7 @@ import time
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from warmstart_agent.hook import FINDER, LATER_VARIABLES, cute, overlaps, session, timing
+from warmstart_agent.hook import FINDER, LATER_VARIABLES, cute, session, timing
 from warmstart_agent.hook.session import workspace
 from warmstart_agent.kinds import INDUCTOR
 
@@ -50,16 +50,11 @@ def time_weights(worker: Any) -> None:
     @functools.wraps(stock)
     def load_model(self: Any, *args: Any, **kwargs: Any) -> Any:
         workspace.record("loading-weights")
-        overlaps.hash_triton_meanwhile()
         result = timing.timed("weights", stock)(self, *args, **kwargs)
         timing.time_what_follows(self)
         return result
 
     worker.Worker.load_model = load_model
-
-
-def overlap_tokenizer(executor: Any) -> None:
-    overlaps.load_tokenizer_meanwhile(executor)
 
 
 def cache_cute(compiler: Any) -> None:
