@@ -118,6 +118,8 @@ def measure(
         steps = rows.steps(wanted, _service(stack, scratch) if REMOTE_HIT in wanted else None)
         for number in range(1, rounds + 1):
             for name, row in steps.items():
+                for weights in model.folder.glob("*.safetensors"):
+                    weights.read_bytes()  # a long start may have lost them from the page cache
                 results.setdefault(name, []).append(start := row())
                 step(f"round {number}: {name}, {start.seconds:.1f} s")
                 if name in (REMOTE_HIT, *_PARTS):
