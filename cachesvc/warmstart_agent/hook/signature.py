@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import PretrainedConfig
 from vllm import envs
 from vllm.compilation.compiler_interface import get_inductor_factors
 from vllm.sequence import IntermediateTensors
@@ -220,14 +219,18 @@ def _parts(config: Any) -> Iterator[tuple[str, Any]]:
             yield name, part
 
 
+def _is_hub_config(value: object) -> bool:
+    return "transformers.configuration_utils" in (kind.__module__ for kind in type(value).__mro__)
+
+
 def _architecture_only(config: Any) -> Any:
     """A copy of a model's config, and of those within it, without what names one checkpoint."""
     blanked = copy.copy(config)
     for name, value in vars(config).items():
         if harmless.CHECKPOINT_FIELD.match(name):
             vars(blanked)[name] = None
-            if isinstance(config, PretrainedConfig):  # another checkpoint may lack the key
+            if _is_hub_config(config):  # another checkpoint may lack the key
                 del vars(blanked)[name]
-        elif isinstance(value, PretrainedConfig):
+        elif _is_hub_config(value):
             vars(blanked)[name] = _architecture_only(value)
     return blanked
