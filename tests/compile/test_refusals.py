@@ -38,6 +38,7 @@ def test_an_artifact_of_another_tag_prefix_rank_or_device_is_refused(filled):
     assert start.wrong == []
     assert {path: why.partition("fit: ")[2] for path, why in start.compiled.items()} == {
         "float_attribute.first": "tag: draft -> backbone",
+        "float_attribute.same": "tag: draft -> backbone",  # it shares the first's function
         "string.first": "prefix: elsewhere -> string.first",
         "bias.first": "rank: 1 -> 0",
         "layer_count.first": "device.index: 1 -> null",
