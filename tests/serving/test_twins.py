@@ -51,6 +51,14 @@ def test_each_module_hits_its_own_artifact(tiny, tmp_path, twin, path):
 
 
 @pytest.mark.full
+def test_a_prewarms_check_builds_no_kernel_again_when_pieces_load_side_by_side(tiny, tmp_path):
+    model = twin_of(tiny, tmp_path / "model", "scale")
+    done = Starter(tmp_path, model, variables=PATHS["piecewise"]).prewarm(tmp_path / "cache")
+    assert done.exit_code == 0, done.log[-6000:]
+    assert "warmstart: the check: hit" in done.log
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("path", ["cpu", "piecewise"])
 def test_a_variable_that_vllm_does_not_know_is_a_changed_fact(tiny, tmp_path, path):
     model = twin_of(tiny, tmp_path / "model", "env")
