@@ -58,6 +58,19 @@ def test_a_new_commit_and_another_repositorys_fine_tune_are_hits(tiny, tmp_path)
 
 
 @pytest.mark.full
+def test_remote_code_hits_in_another_home_and_misses_once_its_revision_moves(tiny, tmp_path):
+    def start(home, commit):
+        model = on_the_hub(tiny, tmp_path / home, "team/base", commit)
+        offline = {"HF_HOME": str(tmp_path / home), "HF_HUB_OFFLINE": "1"}
+        starter = Starter(tmp_path, model, ["--trust-remote-code"], offline)
+        return starter.run(tmp_path / "cache", publish=True).report
+
+    starts = [start("one", "a" * 40), start("two", "a" * 40), start("three", "b" * 40)]
+    assert [report["outcome"] for report in starts] == ["miss", "hit", "miss"]
+    assert f"revision: {'a' * 40} -> {'b' * 40}" in starts[2]["message"]
+
+
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "config", "change"),
     [

@@ -1,8 +1,6 @@
 """Real vLLM with an entry that is whole, and yet of no use."""
 
-import json
 import shutil
-from dataclasses import replace
 
 import pytest
 
@@ -57,19 +55,3 @@ def test_two_ranks_load_together_or_compile_together(tiny, tmp_path):
     uneven = starter.run(cache)
     assert sources(uneven) == [(0, "RanksDisagree"), (1, "NoGraph")]
     assert [cold.tokens, warm.tokens, uneven.tokens] == reference_tokens(tiny) * 3
-
-
-def test_a_hub_model_hits_in_another_home_and_misses_once_its_revision_moves(tiny, tmp_path):
-    def start(home, commit, **options):
-        repository = tmp_path / home / "hub/models--test--tiny"
-        shutil.copytree(tiny.folder, repository / "snapshots" / commit)
-        (repository / "refs").mkdir()
-        (repository / "refs/main").write_text(commit)
-        variables = {"HF_HOME": str(tmp_path / home), "HF_HUB_OFFLINE": "1"}
-        starter = Starter(tmp_path, replace(tiny, name="test/tiny"), variables=variables)
-        return starter.run(tmp_path / "cache", **options).report
-
-    assert start("one", "a" * 40, publish=True)["published"]
-    assert start("two", "a" * 40)["outcome"] == "hit"
-    moved = start("three", "b" * 40)
-    assert f"revision: {'a' * 40} -> {'b' * 40}" in moved["message"], json.dumps(moved)
