@@ -1,7 +1,10 @@
 """A prewarm, then a hit on an empty disk. The null GPU shows what is built, and no numbers."""
 
+import json
+
 import pytest
 
+from devkit.local import wait_for
 from devkit.starts import prewarm_or_fail
 from support.models import journal_of
 
@@ -66,3 +69,18 @@ def test_a_patch_of_the_driver_hits_and_another_branch_does_not(starter, tmp_pat
     start("580.65.06")
     check_hit(start("580.82.07"), graphs=1)
     assert start("590.44.01").report["outcome"] == "miss"
+
+
+@pytest.mark.full
+def test_kernels_that_clients_need_are_counted_apart_from_a_hit(starter, tmp_path):
+    starts = starter("qwen3")
+    starts.run(tmp_path / "cache", publish=True)  # a serving pod tries no way of sampling
+    with starts.serving(["run", f"--cache={tmp_path}/cache"], publish=False) as (hit, server):
+        for way in CLIENTS:
+            server.request("/v1/completions", {"prompt": "A question", "max_tokens": 2, **way})
+
+        def report():
+            return json.loads((hit.disk / "report.json").read_text())
+
+        wait_for("the count", lambda: report()["late_files"].get("triton"), 180)
+        assert report()["outcome"] == "hit"

@@ -36,6 +36,19 @@ def test_the_ordinary_drift_of_bfloat16_passes_the_eager_comparison(tmp_path):
     assert manifests(tmp_path / "cache")[0]["checks"] == ["eager", "restored", "served"]
 
 
+def test_a_server_on_a_unix_socket(tiny, tmp_path):
+    done = Starter(tmp_path, tiny, [f"--uds={tmp_path}/s"]).prewarm(tmp_path / "cache")
+    assert done.exit_code == 0, done.log
+    assert manifests(tmp_path / "cache")[0]["checks"] == ["restored", "served"]
+
+
+def test_dummy_weights_are_published_but_not_as_compared(tiny, tmp_path):
+    starter = Starter(tmp_path, tiny, ["--load-format=dummy"])
+    done = starter.prewarm(tmp_path / "cache", "--compare-eager=always")
+    assert done.exit_code == 0, done.log
+    assert manifests(tmp_path / "cache")[0]["checks"] == ["served"]
+
+
 def test_a_config_that_starts_cleanly_and_produces_garbage_is_caught(tiny, tmp_path):
     config = {
         "inductor_passes": {"post_grad_custom_post_pass": "garbage_pass.forget_the_reciprocal"}
