@@ -59,4 +59,4 @@ def agent(tmp_path):
 @pytest.fixture
 def quick_packing(monkeypatch):
     """No compiler writes to a test's own files, so there is nothing to wait for."""
-    monkeypatch.setattr("warmstart_agent.publish._SETTLE_SECONDS", 0)
+    monkeypatch.setattr("warmstart_agent.transfer.pack._SETTLE_SECONDS", 0)

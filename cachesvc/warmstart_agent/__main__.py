@@ -1,5 +1,5 @@
 import sys
 
-from warmstart_agent.cli import AGENT_COMMANDS, dispatch
+from warmstart_agent.commands import AGENT_COMMANDS, dispatch
 
 sys.exit(dispatch(AGENT_COMMANDS, sys.argv[1:]))

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from warmstart_agent import __version__
-from warmstart_agent.cli import AGENT_COMMANDS, Command, dispatch
-from warmstart_agent.errors import CommandError
+from warmstart_agent.commands import AGENT_COMMANDS, Command, dispatch
+from warmstart_core.util.errors import CommandError
 
 
 @contextmanager

@@ -13,26 +13,27 @@ from pathlib import Path
 import uvicorn
 from prometheus_client import start_http_server
 
-from warmstart_agent.digests import digest
-from warmstart_agent.errors import CacheError, CommandError, cause
-from warmstart_agent.files import check_writable
-from warmstart_agent.key.redaction import redact_urls
-from warmstart_agent.store.folder import Folder
-from warmstart_agent.store.objects import Bucket
-from warmstart_agent.upkeep import Policy
-from warmstart_server import agent_routes, redis_client
-from warmstart_server.app import create_app
+from warmstart_core.admin import Policy
+from warmstart_core.store.bucket import Bucket
+from warmstart_core.store.folder import Folder
+from warmstart_core.util.digests import digest
+from warmstart_core.util.errors import CacheError, CommandError, cause
+from warmstart_core.util.files import check_writable
+from warmstart_core.util.redaction import redact_urls
+from warmstart_server.api import entry_routes
+from warmstart_server.api.admin_routes import upkeep
+from warmstart_server.api.app import create_app
+from warmstart_server.api.report_routes import starts
+from warmstart_server.api.uploads import Uploads
+from warmstart_server.backends import redis
+from warmstart_server.backends.s3 import S3Bucket
 from warmstart_server.catalog import Catalog
-from warmstart_server.downloads import Downloads
-from warmstart_server.index import Index
+from warmstart_server.catalog.blob_cache import Downloads
+from warmstart_server.catalog.index import Index
+from warmstart_server.catalog.usage import Usage
 from warmstart_server.metrics import Metrics
 from warmstart_server.options import parse
-from warmstart_server.s3 import S3Bucket
-from warmstart_server.start_routes import starts
-from warmstart_server.trust import Trust
-from warmstart_server.upkeep_routes import upkeep
-from warmstart_server.uploads import Uploads
-from warmstart_server.usage import Usage
+from warmstart_server.security import Trust
 
 _REFRESH_SECONDS = 5
 _THREADS = 64  # beside those of uploads, which hold one each
@@ -48,10 +49,10 @@ def main(arguments: list[str]) -> int:
     catalog = Catalog(bucket, trust.keyring, _index(options, trust, metrics), policy, metrics)
     copies = 0 if isinstance(bucket, Folder) else options.blob_cache_size
     routers = [
-        agent_routes.reading(
+        entry_routes.reading(
             catalog, Downloads(catalog.store, copies), Usage(bucket, options.grace), metrics
         ),
-        agent_routes.writing(catalog, Uploads(options.max_blob_size, options.max_uploads), metrics),
+        entry_routes.writing(catalog, Uploads(options.max_blob_size, options.max_uploads), metrics),
         upkeep(catalog),
         starts(catalog, bucket, metrics.starts),
     ]
@@ -121,9 +122,7 @@ def _index(options: Namespace, trust: Trust, metrics: Metrics) -> Index | None:
         for name in ("PASSWORD", "SENTINEL_PASSWORD")
     )
     try:
-        client = redis_client.connect(
-            options.redis, password, sentinel_password, options.redis_ca_file
-        )
+        client = redis.connect(options.redis, password, sentinel_password, options.redis_ca_file)
     except ValueError as error:  # whose text may quote part of a password that was not escaped
         why = "put its password in WARMSTART_REDIS_PASSWORD" if "@" in options.redis else error
         raise CommandError(f"the Redis address is malformed: {why}") from None

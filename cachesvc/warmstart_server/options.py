@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from warmstart_agent.options import Parser, count, duration, one_of, path, port, size
-from warmstart_agent.settings import default_store_folder
-from warmstart_agent.upkeep import GRACE_SECONDS
+from warmstart_core.admin import GRACE_SECONDS
+from warmstart_core.flags import Parser, count, duration, one_of, path, port, size
+from warmstart_core.util.user_dirs import default_store_folder
 
 _DESCRIPTION = """Serve the cache over HTTP.
 

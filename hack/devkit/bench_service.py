@@ -19,13 +19,14 @@ from devkit.large_entry import NAMESPACE, publish_random
 from devkit.local import CheckError, peak_mebibytes, run
 from devkit.script import run_script, spread, step
 from devkit.servers import BUCKET, CacheService, Minio, Redis
-from warmstart_agent.archive import copy_verified
-from warmstart_agent.errors import CacheError
-from warmstart_agent.files import read_text
-from warmstart_agent.manifest import Blob, Manifest
-from warmstart_agent.store import Readable, Store, layout
-from warmstart_agent.store.address import locate, open_store
-from warmstart_server.signing import Keyring
+from warmstart_core.formats import layout
+from warmstart_core.formats.archive import copy_verified
+from warmstart_core.formats.manifest import Blob, Manifest
+from warmstart_core.store import Store
+from warmstart_core.store.address import locate, open_store
+from warmstart_core.util.errors import CacheError
+from warmstart_core.util.files import Readable, read_text
+from warmstart_server.security.signing import Keyring
 
 _CLIENTS, _CROWD_MEGABYTES = 200, 50
 _FEW, _MANY, _LOOKUPS = 100, 100_000, 100

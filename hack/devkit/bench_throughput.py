@@ -7,7 +7,7 @@ from pathlib import Path
 from devkit.models import completion
 from devkit.script import spread, step
 from devkit.starts import Starter, check_hit
-from warmstart_agent.endpoint import Endpoint
+from warmstart_agent.engine.client import Endpoint
 
 _BATCH, _TOKENS, _ROUNDS = 8, 24, 15
 _SETTLE_SECONDS = 1.5  # vLLM's processes spin for a second after their last request

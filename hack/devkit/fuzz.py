@@ -15,12 +15,12 @@ from typing import Any
 
 from devkit.local import ROOT, CheckError
 from devkit.script import run_script
-from warmstart_agent import archive
-from warmstart_agent.errors import CacheError, CommandError
-from warmstart_agent.manifest import Blob, Manifest
-from warmstart_agent.store.folder import Folder
-from warmstart_agent.upkeep import transfer
-from warmstart_agent.upkeep.keepers import BucketKeeper
+from warmstart_core.admin import export
+from warmstart_core.admin.admins import BucketKeeper
+from warmstart_core.formats import archive
+from warmstart_core.formats.manifest import Blob, Manifest
+from warmstart_core.store.folder import Folder
+from warmstart_core.util.errors import CacheError, CommandError
 
 _SAMPLES = ROOT / "tests/cases/format-1"
 _DECLARED_SIZE = 5000
@@ -121,7 +121,7 @@ def _export(chance: random.Random, folder: Path) -> None:
     folder.mkdir()
     data = _with_valid_checksums(_mutated_bytes(chance, (_SAMPLES / "export.tar").read_bytes()))
     (folder / "export.tar").write_bytes(data)
-    transfer.bring_in(BucketKeeper(Folder(folder)), folder / "export.tar", None, lambda _: None)
+    export.read_export(BucketKeeper(Folder(folder)), folder / "export.tar", None, lambda _: None)
 
 
 _READERS: list[Callable[[random.Random, Path], None]] = [_manifest, _blob, _blob, _export]

@@ -6,14 +6,14 @@ import uuid
 from pathlib import Path
 
 from devkit.local import peak_mebibytes
-from warmstart_agent.answers import Answers
+from warmstart_agent.engine.answers import Answers
 from warmstart_agent.key import LaunchKey
-from warmstart_agent.manifest import Manifest
-from warmstart_agent.publish import pack
-from warmstart_agent.restore import restore
-from warmstart_agent.store import Store
-from warmstart_agent.store.address import open_store
+from warmstart_agent.transfer.pack import pack
+from warmstart_agent.transfer.restore import restore
 from warmstart_agent.workspace import claim_workspace
+from warmstart_core.formats.manifest import Manifest
+from warmstart_core.store import Store
+from warmstart_core.store.address import open_store
 
 NAMESPACE = "bench"
 

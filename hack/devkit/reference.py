@@ -15,12 +15,12 @@ from prometheus_client import CollectorRegistry
 from devkit.kube import CHART
 from devkit.local import ROOT
 from devkit.zoo import ZOO
-from warmstart_agent.diagnosis.advice import ADVICE
-from warmstart_agent.errors import Reason
-from warmstart_agent.options import Parser
-from warmstart_agent.upkeep.cli import COMMANDS as CACHE_COMMANDS
+from warmstart_agent.commands.advice import ADVICE
+from warmstart_agent.commands.cache import COMMANDS as CACHE_COMMANDS
 from warmstart_cli import COMMANDS
-from warmstart_operator.metrics import Metrics as OperatorMetrics
+from warmstart_core.flags import Parser
+from warmstart_core.util.errors import Reason
+from warmstart_operator.controllers.metrics import Metrics as OperatorMetrics
 from warmstart_server.metrics import Metrics as ServiceMetrics
 
 FOLDER = ROOT / "docs/reference"

@@ -9,7 +9,7 @@ from statistics import median
 from typing import NoReturn
 
 from devkit.local import CheckError, seal_environment
-from warmstart_agent.endpoint import RequestError
+from warmstart_agent.engine.client import RequestError
 
 
 def step(message: str) -> None:

@@ -13,8 +13,8 @@ from typing import Any
 
 from devkit.local import CheckError, free_port, running, wait_for
 from devkit.models import Model
-from warmstart_agent.endpoint import Endpoint
-from warmstart_agent.serve_command import parse_serve_command
+from warmstart_agent.engine.client import Endpoint
+from warmstart_agent.engine.command import parse_serve_command
 
 _START_SECONDS = 3600
 

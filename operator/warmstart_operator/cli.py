@@ -3,19 +3,19 @@
 import argparse
 import logging
 
-from warmstart_agent.options import Parser, namespace, path, port
-from warmstart_agent.store.address import service_url
-from warmstart_agent.store.link import Link
-from warmstart_operator.ca import CaCopier
-from warmstart_operator.cluster import Cluster
-from warmstart_operator.follower import Follower
-from warmstart_operator.metrics import Metrics
-from warmstart_operator.pins import Pinner
-from warmstart_operator.reconcile import Reconciler
-from warmstart_operator.resource import Object, Settings
-from warmstart_operator.sightings import Sightings
-from warmstart_operator.watch import watch
-from warmstart_operator.work_queue import Key, WorkQueue
+from warmstart_core.flags import Parser, namespace, path, port
+from warmstart_core.store.address import service_url
+from warmstart_core.store.http import Link
+from warmstart_operator.controllers.ca_copy import CaCopier
+from warmstart_operator.controllers.metrics import Metrics
+from warmstart_operator.controllers.pins import Pinner
+from warmstart_operator.controllers.start_reports import Follower
+from warmstart_operator.controllers.vllm_deployment import Reconciler
+from warmstart_operator.kube.child_index import Sightings
+from warmstart_operator.kube.client import Cluster
+from warmstart_operator.kube.watch import watch
+from warmstart_operator.kube.work_queue import Key, WorkQueue
+from warmstart_operator.model.resource import Object, Settings
 
 _DESCRIPTION = """Reconcile VllmDeployment resources. The Helm chart runs this.
 

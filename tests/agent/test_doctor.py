@@ -11,7 +11,7 @@ import pytest
 from devkit.local import free_port
 from support.agent import STANDIN
 from support.needs import need_programs
-from warmstart_agent.diagnosis import machine
+from warmstart_agent.checks import machine
 from warmstart_agent.key.software import Installation
 
 TOOLS = ("g++", "gcc", "as", "ld", "openssl")

@@ -117,7 +117,7 @@ def test_a_changed_fact_is_shown_and_cannot_steer_the_terminal(agent):
 
 
 def test_a_long_start_shows_progress_at_a_terminal_only(agent):
-    quick = "import sys, warmstart_agent.log as l, warmstart_cli as c; "
+    quick = "import sys, warmstart_core.util.log as l, warmstart_cli as c; "
     quick += "l._HEARTBEAT_SECONDS = 0.3; sys.exit(c.main())"
     command = [sys.executable, "-c", quick, *agent.command("run")[1:]]
     variables = agent.environment({"STANDIN_WEIGHTS": "1.5", "STANDIN_EXIT_LATE": "1"})

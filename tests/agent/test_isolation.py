@@ -7,19 +7,19 @@ from importlib.metadata import distribution
 
 from support.paths import CASES, ROOT, WARMSTART
 
-AGENT = ROOT / "cachesvc/warmstart_agent"
+OURS = ("warmstart_agent", "warmstart_core")
 
 
 def test_the_agent_imports_only_the_standard_library_and_what_vllm_installs():
     imported = set()
-    for source in AGENT.rglob("*.py"):
+    for source in (path for one in OURS for path in ROOT.glob(f"cachesvc/{one}/**/*.py")):
         for node in ast.walk(ast.parse(source.read_text())):
             if isinstance(node, ast.Import):
                 imported |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module)
     packages = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
-    assert packages == {"warmstart_agent", "torch", "vllm", "yaml"}
+    assert packages == {*OURS, "torch", "vllm", "yaml"}
 
 
 def test_the_init_containers_copy_runs_with_no_packages_installed(tmp_path):

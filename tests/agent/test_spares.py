@@ -80,7 +80,7 @@ def test_spares_that_are_never_asked_for_end_with_vllm(agent, start):
         found = []
         for pid in filter(str.isdecimal, os.listdir("/proc")):
             with suppress(OSError):
-                is_spare = b"spares.spare" in Path(f"/proc/{pid}/cmdline").read_bytes()
+                is_spare = b"preload.early_process" in Path(f"/proc/{pid}/cmdline").read_bytes()
                 found += [pid] * (is_spare and work in Path(f"/proc/{pid}/environ").read_bytes())
         return found
 

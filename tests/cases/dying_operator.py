@@ -7,9 +7,10 @@ import signal
 import sys
 import threading
 
-from warmstart_operator import cli, cluster
+from warmstart_operator import cli
+from warmstart_operator.kube import client
 
-request, one_write = cluster.Cluster._request, threading.Lock()
+request, one_write = client.Cluster._request, threading.Lock()
 
 
 def last_request(self, method, kind, *arguments, **options):
@@ -23,7 +24,7 @@ def last_request(self, method, kind, *arguments, **options):
         return os.kill(os.getpid(), signal.SIGKILL)
 
 
-cluster.Cluster._request = last_request
+client.Cluster._request = last_request
 logging.disable(logging.WARNING)
 while True:
     if not (child := os.fork()):

@@ -12,7 +12,7 @@ from devkit.servers import Certificates
 from support.entries import published
 from support.paths import WARMSTART
 from support.team import ADMIN, ca_in, until
-from warmstart_agent.store.address import open_store
+from warmstart_core.store.address import open_store
 
 pytestmark = pytest.mark.usefixtures("quick_packing")
 

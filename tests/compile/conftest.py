@@ -9,15 +9,15 @@ import pytest
 from support.models import python_path
 from support.needs import need_vllm
 from support.paths import CASES
-from warmstart_agent.answers import Answers
-from warmstart_agent.attempt import hooked_environment
-from warmstart_agent.files import write_json
+from warmstart_agent.engine.answers import Answers
 from warmstart_agent.key import LaunchKey
-from warmstart_agent.publish import pack
-from warmstart_agent.restore import restore
-from warmstart_agent.store.bucket import BucketStore
-from warmstart_agent.store.folder import Folder
+from warmstart_agent.supervisor.attempt import hooked_environment
+from warmstart_agent.transfer.pack import pack
+from warmstart_agent.transfer.restore import restore
 from warmstart_agent.workspace import Workspace
+from warmstart_core.store.entries import BucketStore
+from warmstart_core.store.folder import Folder
+from warmstart_core.util.files import write_json
 
 KEY = LaunchKey({"version": 1, "hardware": {}, "software": {}, "variables": {}})
 # With no model, vLLM would turn on a pass that only its CUDA build has.

@@ -4,7 +4,7 @@ import sys
 from devkit.local import run
 from support.entries import empty_workspace
 from support.needs import need_vllm
-from warmstart_agent.attempt import hooked_environment
+from warmstart_agent.supervisor.attempt import hooked_environment
 
 PROBING_AT_ONCE = """
 import time

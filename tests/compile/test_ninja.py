@@ -8,10 +8,10 @@ from devkit.local import run
 from support.entries import KEY, empty_workspace
 from support.needs import need_vllm
 from support.paths import CASES
-from warmstart_agent.answers import Answers
-from warmstart_agent.publish import pack
-from warmstart_agent.restore import restore
-from warmstart_agent.store.address import open_store
+from warmstart_agent.engine.answers import Answers
+from warmstart_agent.transfer.pack import pack
+from warmstart_agent.transfer.restore import restore
+from warmstart_core.store.address import open_store
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 
 from support.models import TRACED
 from support.paths import CASES
-from warmstart_agent.errors import CacheError
+from warmstart_core.util.errors import CacheError
 
 PIECES = "pieces_of_equal_shapes"
 SOME = ["float_attribute", "string", "bias", "layer_count", PIECES]
@@ -95,7 +95,7 @@ def test_nothing_is_shared_under_freezing(make_blocks):
 def test_an_unknown_type_of_guard_sends_a_graph_the_traced_route(make_blocks, tmp_path, capfd):
     (tmp_path / "run_blocks.py").write_text(
         "import runpy, vllm.compilation.decorators\n"
-        "from warmstart_agent.hook.guards import OBSERVERS\n"
+        "from warmstart_agent.hook.graphs.guards import OBSERVERS\n"
         "del OBSERVERS['CONSTANT_MATCH']\n"
         f"runpy.run_path({str(CASES / 'run_blocks.py')!r})"
     )

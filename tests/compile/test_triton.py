@@ -6,10 +6,10 @@ from devkit.local import run
 from support.entries import KEY, empty_workspace
 from support.needs import need_vllm
 from support.paths import CASES
-from warmstart_agent.answers import Answers
-from warmstart_agent.publish import pack
-from warmstart_agent.restore import restore
-from warmstart_agent.store.address import open_store
+from warmstart_agent.engine.answers import Answers
+from warmstart_agent.transfer.pack import pack
+from warmstart_agent.transfer.restore import restore
+from warmstart_core.store.address import open_store
 
 
 def test_a_restored_kernel_is_neither_compiled_nor_tuned_again_under_another_path(tmp_path):

@@ -4,7 +4,7 @@ from devkit.local import run
 from devkit.nullgpu import Environment
 from support.entries import empty_workspace
 from support.paths import CASES
-from warmstart_agent.attempt import hooked_environment
+from warmstart_agent.supervisor.attempt import hooked_environment
 
 
 def test_a_stored_kernel_is_what_cute_would_build_and_another_constant_is_built(tmp_path):

@@ -10,8 +10,8 @@ import pytest
 from devkit.servers import CacheService
 from support.entries import empty_workspace, files_in, published
 from support.paths import WARMSTART
-from warmstart_agent.restore import restore
-from warmstart_agent.store.address import open_store
+from warmstart_agent.transfer.restore import restore
+from warmstart_core.store.address import open_store
 
 pytestmark = pytest.mark.usefixtures("quick_packing")
 

@@ -18,12 +18,12 @@ from devkit.local import wait_for
 from devkit.servers import BUCKET, CacheService, Redis
 from support.entries import KEY, draft_of, empty_workspace, files_in, published, refusal_of
 from support.faults import Faulty
-from warmstart_agent.errors import CacheError
 from warmstart_agent.key import LaunchKey
-from warmstart_agent.restore import restore
-from warmstart_agent.store.address import locate, open_store
-from warmstart_agent.upkeep import Policy
-from warmstart_agent.upkeep.keepers import ServiceKeeper
+from warmstart_agent.transfer.restore import restore
+from warmstart_core.admin import Policy
+from warmstart_core.admin.admins import ServiceKeeper
+from warmstart_core.store.address import locate, open_store
+from warmstart_core.util.errors import CacheError
 
 pytestmark = pytest.mark.usefixtures("quick_packing")
 

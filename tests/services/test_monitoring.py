@@ -11,7 +11,7 @@ from support.chart import render
 from support.needs import need_programs
 from support.paths import CASES, ROOT
 from support.prometheus import ALERTS, DASHBOARD
-from warmstart_operator.metrics import Metrics as OperatorMetrics
+from warmstart_operator.controllers.metrics import Metrics as OperatorMetrics
 from warmstart_server.metrics import Metrics as ServiceMetrics
 
 RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}

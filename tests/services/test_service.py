@@ -15,10 +15,10 @@ from devkit.local import wait_for
 from devkit.servers import BUCKET, REDIS_PASSWORD, CacheService, Minio, Redis, Server
 from support.entries import KEY, published, refusal_of
 from support.paths import WARMSTART
-from warmstart_agent.manifest import MAX_MANIFEST_BYTES, Graph
-from warmstart_agent.store.address import locate, open_store
+from warmstart_core.formats.manifest import MAX_MANIFEST_BYTES, Graph
+from warmstart_core.store.address import locate, open_store
+from warmstart_server.backends.s3 import S3Bucket
 from warmstart_server.options import parse
-from warmstart_server.s3 import S3Bucket
 
 pytestmark = pytest.mark.usefixtures("quick_packing")
 

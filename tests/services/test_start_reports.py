@@ -8,7 +8,7 @@ import pytest
 from devkit.local import free_port, wait_for
 from devkit.servers import CacheService
 from support.entries import published, refusal_of
-from warmstart_agent.store.address import locate, open_store
+from warmstart_core.store.address import locate, open_store
 
 pytestmark = pytest.mark.usefixtures("quick_packing")
 

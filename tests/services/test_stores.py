@@ -19,13 +19,13 @@ from support.entries import (
     published,
     refusal_of,
 )
-from warmstart_agent.errors import CacheError
-from warmstart_agent.manifest import Graph
-from warmstart_agent.restore import restore
-from warmstart_agent.store.address import open_store
-from warmstart_agent.upkeep import Policy
+from warmstart_agent.transfer.restore import restore
+from warmstart_core.admin import Policy
+from warmstart_core.formats.manifest import Graph
+from warmstart_core.store.address import open_store
+from warmstart_core.util.errors import CacheError
+from warmstart_server.backends.s3 import S3Bucket
 from warmstart_server.options import parse
-from warmstart_server.s3 import S3Bucket
 
 pytestmark = pytest.mark.usefixtures("quick_packing")
 

@@ -9,12 +9,12 @@ import pytest
 from devkit.local import wait_for
 from devkit.servers import BUCKET, CacheService, Certificates
 from support.entries import KEY, published, refusal_of
-from warmstart_agent.errors import CacheError
-from warmstart_agent.report import Report
-from warmstart_agent.store.address import locate, open_store
-from warmstart_agent.upkeep import Policy
-from warmstart_agent.upkeep.keepers import ServiceKeeper
-from warmstart_server.signing import Keyring
+from warmstart_core.admin import Policy
+from warmstart_core.admin.admins import ServiceKeeper
+from warmstart_core.formats.report import Report
+from warmstart_core.store.address import locate, open_store
+from warmstart_core.util.errors import CacheError
+from warmstart_server.security.signing import Keyring
 
 pytestmark = pytest.mark.usefixtures("quick_packing")
 

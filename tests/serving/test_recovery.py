@@ -7,11 +7,11 @@ import pytest
 from devkit.starts import Starter
 from support.entries import empty_workspace
 from support.models import journal_of, reference_tokens
-from warmstart_agent.answers import Answers
+from warmstart_agent.engine.answers import Answers
 from warmstart_agent.key import LaunchKey
-from warmstart_agent.publish import pack
-from warmstart_agent.restore import restore
-from warmstart_agent.store.address import open_store
+from warmstart_agent.transfer.pack import pack
+from warmstart_agent.transfer.restore import restore
+from warmstart_core.store.address import open_store
 
 pytestmark = pytest.mark.full
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from devkit.local import free_port, running, wait_for
 from support.paths import CASES, WARMSTART
-from warmstart_agent.endpoint import Endpoint
-from warmstart_agent.serve_command import parse_serve_command
+from warmstart_agent.engine.client import Endpoint
+from warmstart_agent.engine.command import parse_serve_command
 
 STANDIN = CASES / "standin"
 

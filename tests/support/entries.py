@@ -3,14 +3,14 @@ import uuid
 
 import pytest
 
-from warmstart_agent.answers import Answers
-from warmstart_agent.errors import CacheError
+from warmstart_agent.engine.answers import Answers
 from warmstart_agent.key import LaunchKey
-from warmstart_agent.publish import pack
-from warmstart_agent.store.address import locate
-from warmstart_agent.store.link import Link
-from warmstart_agent.upkeep.keepers import BucketKeeper, ServiceKeeper
+from warmstart_agent.transfer.pack import pack
 from warmstart_agent.workspace import Workspace
+from warmstart_core.admin.admins import BucketKeeper, ServiceKeeper
+from warmstart_core.store.address import locate
+from warmstart_core.store.http import Link
+from warmstart_core.util.errors import CacheError
 
 KEY = LaunchKey({"model": "example"})
 

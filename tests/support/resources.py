@@ -1,4 +1,4 @@
-from warmstart_operator.resource import Resource, Settings
+from warmstart_operator.model.resource import Resource, Settings
 
 SETTINGS = Settings("http://cache:8470", "agent:1", "vllm:1")
 

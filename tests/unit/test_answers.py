@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from warmstart_agent.answers import EAGER_TOLERANCE, Answers, disagreement, noise
+from warmstart_agent.engine.answers import EAGER_TOLERANCE, Answers, disagreement, noise
 
 STEPS = [{"7": -0.5, "8": -3.0}, {"3": -1.0, "4": -1.02}, {"5": -0.1, "6": -4.0}]
 RIGHT = Answers([1, 2, 3], [-2.0, -4.0], [7, 3, 5], STEPS)

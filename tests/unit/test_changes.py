@@ -1,6 +1,6 @@
 import pytest
 
-from warmstart_agent.key.changes import changes, distance, summary
+from warmstart_core.formats.key_diff import changes, distance, summary
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.resources import resource, with_container
-from warmstart_operator import children, names
-from warmstart_operator.memo import Memo
+from warmstart_operator.build import children
+from warmstart_operator.model import names
+from warmstart_operator.model.state import Memo
 
 
 def job_of(given):

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 from support.entries import refusal_of
 from support.paths import CASES
-from warmstart_agent.errors import CacheError
-from warmstart_agent.manifest import Manifest
-from warmstart_agent.store.link import Link
-from warmstart_server.access import Action
-from warmstart_server.authority import current_ca, current_server
-from warmstart_server.signing import Keyring, make_key_file
-from warmstart_server.tls import Certificate
-from warmstart_server.token_file import TokenFile
+from warmstart_core.formats.manifest import Manifest
+from warmstart_core.store.http import Link
+from warmstart_core.util.errors import CacheError
+from warmstart_server.security.access import Action
+from warmstart_server.security.certificates import current_ca, current_server
+from warmstart_server.security.signing import Keyring, make_key_file
+from warmstart_server.security.tls import Certificate
+from warmstart_server.security.token_file import TokenFile
 
 TOKEN = "s3cr3t" * 3
 SAVED_AS = ["utf-8", "utf-8-sig", "utf-16"]

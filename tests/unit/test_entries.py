@@ -11,15 +11,15 @@ from hypothesis import strategies as st
 
 from devkit.fuzz import fuzz
 from support.entries import KEY, draft_of, empty_workspace, files_in, refusal_of, workspace_with
-from warmstart_agent import archive
-from warmstart_agent.answers import Answers
-from warmstart_agent.artifacts import Artifact, Identity
-from warmstart_agent.errors import CacheError
-from warmstart_agent.manifest import Blob, Manifest
-from warmstart_agent.publish import SPARE_VARIANTS, pack
-from warmstart_agent.restore import restore
-from warmstart_agent.store.bucket import BucketStore
-from warmstart_agent.store.folder import Folder
+from warmstart_agent.engine.answers import Answers
+from warmstart_agent.transfer.pack import SPARE_VARIANTS, pack
+from warmstart_agent.transfer.restore import restore
+from warmstart_agent.workspace.artifacts import Artifact, Identity
+from warmstart_core.formats import archive
+from warmstart_core.formats.manifest import Blob, Manifest
+from warmstart_core.store.entries import BucketStore
+from warmstart_core.store.folder import Folder
+from warmstart_core.util.errors import CacheError
 
 pytestmark = pytest.mark.usefixtures("quick_packing")
 

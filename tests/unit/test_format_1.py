@@ -6,11 +6,11 @@ import pytest
 
 from support.entries import empty_workspace, files_in
 from support.paths import CASES
-from warmstart_agent.restore import restore
-from warmstart_agent.store.folder import Folder
-from warmstart_agent.upkeep import transfer
-from warmstart_agent.upkeep.keepers import BucketKeeper
-from warmstart_server.signing import Keyring
+from warmstart_agent.transfer.restore import restore
+from warmstart_core.admin import export
+from warmstart_core.admin.admins import BucketKeeper
+from warmstart_core.store.folder import Folder
+from warmstart_server.security.signing import Keyring
 
 STORED = CASES / "format-1"
 
@@ -23,7 +23,7 @@ def test_an_entry_of_format_1_restores_whole(tmp_path, way):
     if way == "signed":
         shutil.copytree(STORED / "store", tmp_path / "store")
     else:
-        transfer.bring_in(keeper, STORED / "export.tar", None, print)
+        export.read_export(keeper, STORED / "export.tar", None, print)
     (entry,) = keeper.entries(None)
     assert (entry.model, entry.state, entry.pinned) == ("sample", "current", way == "signed")
     workspace = empty_workspace(tmp_path / "new")

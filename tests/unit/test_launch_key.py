@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from warmstart_agent.engine.command import parse_serve_command
 from warmstart_agent.key import launch_key
 from warmstart_agent.key.hardware import cpu, hardware
 from warmstart_agent.key.software import Installation
-from warmstart_agent.serve_command import parse_serve_command
 
 
 @pytest.fixture

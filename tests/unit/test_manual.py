@@ -10,8 +10,8 @@ from devkit import reference
 from devkit.kube import CHART
 from support.paths import ROOT
 from warmstart_agent import __version__
-from warmstart_agent.phases import PHASES, POD_PHASES
-from warmstart_agent.report import Report
+from warmstart_core.formats.phases import PHASES, POD_PHASES
+from warmstart_core.formats.report import Report
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from warmstart_agent.phases import PHASES, phases, seconds_saved
-from warmstart_agent.reporter import pod_phases
+from warmstart_agent.supervisor.send_report import pod_phases
+from warmstart_core.formats.phases import PHASES, phases, seconds_saved
 
 
 def span(event, start, end, **more):

@@ -1,6 +1,6 @@
 import pytest
 
-from warmstart_operator.prewarm import Wait, current_pod, judge
+from warmstart_operator.model.job_result import Wait, current_pod, judge
 
 FAILED = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
 

@@ -11,16 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.entries import empty_workspace, files_in, published, refusal_of
-from warmstart_agent.errors import CacheError
 from warmstart_agent.key import LaunchKey
-from warmstart_agent.manifest import Graph
-from warmstart_agent.restore import restore
-from warmstart_agent.store.bucket import BucketStore
-from warmstart_agent.store.folder import Folder, FolderStore
-from warmstart_agent.store.objects import write_small
-from warmstart_agent.upkeep import Policy
-from warmstart_agent.upkeep.keepers import BucketKeeper
-from warmstart_server.signing import Keyring
+from warmstart_agent.transfer.restore import restore
+from warmstart_core.admin import Policy
+from warmstart_core.admin.admins import BucketKeeper
+from warmstart_core.formats.manifest import Graph
+from warmstart_core.store.bucket import write_small
+from warmstart_core.store.entries import BucketStore
+from warmstart_core.store.folder import Folder, FolderStore
+from warmstart_core.util.errors import CacheError
+from warmstart_server.security.signing import Keyring
 
 HOLDER, DAY = "1" * 32, 86400
 EVERYTHING = Policy(max_size=1)
@@ -29,8 +29,8 @@ EVERYTHING = Policy(max_size=1)
 @pytest.fixture(autouse=True, scope="module")
 def _no_waiting():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("warmstart_agent.upkeep.retention._SETTLE_SECONDS", 0)
-        patch.setattr("warmstart_agent.publish._SETTLE_SECONDS", 0)
+        patch.setattr("warmstart_core.admin.retention._SETTLE_SECONDS", 0)
+        patch.setattr("warmstart_agent.transfer.pack._SETTLE_SECONDS", 0)
         yield
 
 

@@ -2,9 +2,9 @@ import json
 from dataclasses import replace
 
 from support.resources import SETTINGS, resource, with_container
-from warmstart_operator import inputs
-from warmstart_operator.memo import Memo, Serving
-from warmstart_operator.prewarm import PoolResult, State
+from warmstart_operator.model import spec_digests
+from warmstart_operator.model.job_result import PoolResult, State
+from warmstart_operator.model.state import Memo, Serving
 
 UPGRADED = replace(SETTINGS, agent_image="agent:2", vllm_image="vllm:2")
 
@@ -18,7 +18,7 @@ def rolled_out(memo, given, state=State.WARM):
 
 def test_only_what_can_affect_compilation_makes_a_new_revision():
     def of(**spec):
-        return inputs.of_compilation(resource(**spec).spec)
+        return spec_digests.of_compilation(resource(**spec).spec)
 
     harmless = with_container(livenessProbe={"periodSeconds": 1}, ports=[{"containerPort": 1}])
     harmless["spec"]["affinity"] = {"podAntiAffinity": {"any": "thing"}}
@@ -41,7 +41,11 @@ def test_only_what_can_affect_compilation_makes_a_new_revision():
 def test_the_digests_that_a_stored_memo_holds_never_change():
     """A release that changed one would start every Job again, and restart every pod."""
     spec = resource(args=["-O3"], template=with_container(env=[{"name": "A"}])).spec
-    found = inputs.of_compilation(spec), inputs.of_job(spec), inputs.of_serving_pods(spec, {}, "")
+    found = (
+        spec_digests.of_compilation(spec),
+        spec_digests.of_job(spec),
+        spec_digests.of_serving_pods(spec, {}, ""),
+    )
     assert found == ("9c5809a3ac1327be", "3317a94ae177c306", "40f1faece3532a25")
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from support.needs import need_vllm
-from warmstart_agent import compilation_config
-from warmstart_agent.errors import CacheError, CommandError
+from warmstart_agent.engine import compilation_config
+from warmstart_agent.engine.command import parse_serve_command
 from warmstart_agent.key.harmless import significant_arguments
-from warmstart_agent.serve_command import parse_serve_command
+from warmstart_core.util.errors import CacheError, CommandError
 
 
 def parse(text):

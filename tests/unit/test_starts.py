@@ -2,10 +2,10 @@
 
 import json
 
-from warmstart_agent.report import Outcome, Report
-from warmstart_operator.memo import Memo, Serving
-from warmstart_operator.pod_phases import moment, pod_phases
-from warmstart_operator.starts import Start, with_starts
+from warmstart_core.formats.report import Outcome, Report
+from warmstart_operator.model.pod_phases import moment, pod_phases
+from warmstart_operator.model.starts import Start, with_starts
+from warmstart_operator.model.state import Memo, Serving
 
 
 def at(second):

@@ -11,7 +11,6 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-LATER_VARIABLES = "WARMSTART_HOOK_VARIABLES"  # for a program: what to set once it imports vLLM
 WORKER = "vllm.v1.worker.gpu_worker"  # the CPU's worker builds on it too
 
 # Each module that the hook changes once it is imported, and the function in `patches` that does it.
@@ -28,12 +27,13 @@ _PATCHES = {
 }
 # Importing vLLM makes a million objects and little garbage; collecting takes a sixth of the time.
 # A program may do work of its own before it starts an engine, so it still collects now and then.
-_IMPORT_GC_THRESHOLD = 200_000 if LATER_VARIABLES in os.environ else 5_000_000
+_SERVER_GC_THRESHOLD, _PROGRAM_GC_THRESHOLD = 5_000_000, 200_000
 
 
 class _Finder:
     def __init__(self) -> None:
         self.first_environment = dict(os.environ)
+        self.is_early_process = False
         self.at_each_import: list[Callable[[str], None]] = []
         self._gc_threshold: tuple[int, ...] | None = None
 
@@ -42,10 +42,11 @@ class _Finder:
     ) -> ModuleSpec | None:
         if name == "vllm" and self._gc_threshold is None:
             self._gc_threshold = gc.get_threshold()
-            gc.set_threshold(_IMPORT_GC_THRESHOLD)
-            from warmstart_agent.hook import opening
+            from warmstart_agent.hook.preload import start
+            from warmstart_agent.hook.session import IS_PROGRAM
 
-            opening.before_vllm()
+            gc.set_threshold(_PROGRAM_GC_THRESHOLD if IS_PROGRAM else _SERVER_GC_THRESHOLD)
+            start.before_vllm()
         for step in self.at_each_import:
             step(name)
         if name not in _PATCHES:
@@ -58,9 +59,10 @@ class _Finder:
         return spec
 
     def end_of_imports(self) -> None:
-        if self._gc_threshold and gc.get_threshold()[0] == _IMPORT_GC_THRESHOLD:
+        ours = gc.get_threshold()[0]
+        if self._gc_threshold and ours in (_SERVER_GC_THRESHOLD, _PROGRAM_GC_THRESHOLD):
             # vLLM freezes the heap once it is ready, after going through all this several times.
-            if LATER_VARIABLES not in os.environ:  # a program's own objects must stay collectable
+            if ours == _SERVER_GC_THRESHOLD:  # a program's own objects must stay collectable
                 gc.freeze()
             gc.set_threshold(*self._gc_threshold)  # last, or a collection would begin at once
 

@@ -7,8 +7,8 @@ import subprocess
 from contextlib import suppress
 from typing import Any
 
-from warmstart_agent import compilers
 from warmstart_agent.hook.session import workspace
+from warmstart_agent.workspace import compilers
 
 
 def note_commands() -> None:

@@ -13,9 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from warmstart_agent.files import replacing
 from warmstart_agent.hook.session import workspace
-from warmstart_agent.kinds import CUTE
+from warmstart_agent.workspace.kinds import CUTE
+from warmstart_core.util.files import replacing
 
 _NO_PASSES = "builtin.module()"
 _NAMES_A_FILE = re.compile(r"/|link-libraries=[^\s})]")

@@ -2,16 +2,15 @@
 
 import functools
 import inspect
-import os
 import sys
 import threading
 import time
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from warmstart_agent.hook import FINDER, LATER_VARIABLES, cute, session, timing
+from warmstart_agent.hook import FINDER, cute, session, timing
 from warmstart_agent.hook.session import workspace
-from warmstart_agent.kinds import INDUCTOR
+from warmstart_agent.workspace.kinds import INDUCTOR
 
 
 def apply(patch: str, module: Any) -> None:
@@ -91,7 +90,7 @@ def announce_media(context: Any) -> None:
 def announce_answer(outputs: Any) -> None:
     """A program has no server to ask, so each engine says when it first has output."""
     processor = getattr(outputs, "OutputProcessor", None)
-    if LATER_VARIABLES not in os.environ or not hasattr(processor, "process_outputs"):
+    if not session.IS_PROGRAM or not hasattr(processor, "process_outputs"):
         return
     stock = processor.__init__  # type: ignore[misc]
 
@@ -127,8 +126,8 @@ def defer_precompiled_header(codecache: Any) -> None:
 
     @functools.wraps(stock)
     def precompile_header(*args: Any, **kwargs: Any) -> Any:
-        graphs = sys.modules.get("warmstart_agent.hook.graphs")
-        if kernels_were_restored() and not (graphs and graphs.compiling_afresh()):
+        graph = session.current_graph.get()
+        if kernels_were_restored() and not (graph and graph.refusal):  # or it is compiling
             return None
         return stock(*args, **kwargs)
 
@@ -169,8 +168,9 @@ def redirect_graphs(decorators: Any) -> None:
     from torch._dynamo.aot_compile_types import BundledAOTAutogradSerializableCallable
     from vllm.compilation.backends import VllmBackend
 
-    from warmstart_agent.hook import graphs, module_paths
-    from warmstart_agent.hook.first_call import FirstCall
+    from warmstart_agent.hook.graphs import graph as graphs
+    from warmstart_agent.hook.graphs import module_paths
+    from warmstart_agent.hook.graphs.first_call import FirstCall
 
     wrapper = decorators.TorchCompileWithNoGuardsWrapper
     stock_init, stock_load = wrapper.__init__, decorators._try_load_aot_compiled_fn

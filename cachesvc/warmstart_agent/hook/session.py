@@ -5,16 +5,19 @@ import os
 import sys
 import time
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from warmstart_agent.workspace import WORKSPACE_VARIABLE, Workspace
+from warmstart_agent.workspace import LATER_VARIABLES, WORKSPACE_VARIABLE, Workspace
 
 _POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 900  # the agent has deadlines of its own, but a Ray worker may outlive it
 
+IS_PROGRAM = LATER_VARIABLES in os.environ  # and not `vllm serve`
 workspace = Workspace(Path(os.environ[WORKSPACE_VARIABLE]))
+current_graph: ContextVar[Any] = ContextVar("warmstart_graph", default=None)  # see graphs/graph.py
 
 
 @cache

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from warmstart_agent.digests import digest
+from warmstart_agent.engine.command import ServeCommand
 from warmstart_agent.key import harmless
 from warmstart_agent.key.hardware import by_driver_branch, driver_of, hardware
-from warmstart_agent.key.redaction import redacted
 from warmstart_agent.key.software import Installation, is_cpu_build
-from warmstart_agent.serve_command import ServeCommand
+from warmstart_core.util.digests import digest
+from warmstart_core.util.redaction import redacted
 
 # Raise this when the hook's artifacts change meaning: older entries then simply miss.
 _KEY_VERSION = 1

@@ -8,8 +8,8 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from warmstart_agent.errors import CacheError, Reason, cause
 from warmstart_agent.key import harmless
+from warmstart_core.util.errors import CacheError, Reason, cause
 
 # With -march=native the compiler may use what the model has and the kernel does not list.
 _MODEL_FIELDS = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part")

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from warmstart_agent.errors import CacheError, Reason, cause
+from warmstart_core.util.errors import CacheError, Reason, cause
 
 _OURSELVES = "vllm-warmstart"  # the key's own version says when an upgrade must miss
 # Debian's default scheme points into /usr/local, where its headers are not.

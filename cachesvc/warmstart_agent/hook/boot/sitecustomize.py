@@ -22,7 +22,8 @@ def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     if sys.version_info >= (3, 11):  # noqa: UP036 - vLLM may run a tool under an older Python
         # By location, so that the agent's neighbours do not join vLLM's packages.
-        load("warmstart_agent", [os.path.normpath(os.path.join(here, "..", "..", ".."))])
+        for package in ("warmstart_core", "warmstart_agent"):
+            load(package, [os.path.normpath(os.path.join(here, "..", "..", ".."))])
         from warmstart_agent.hook import activate
 
         activate()

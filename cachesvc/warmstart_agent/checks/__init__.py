@@ -1,0 +1,1 @@
+"""What vLLM needs from the machine, and which lack may have failed a start."""

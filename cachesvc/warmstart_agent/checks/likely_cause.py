@@ -1,0 +1,37 @@
+"""After a start that failed: what the machine lacks, which vLLM's own error seldom says."""
+
+from contextlib import suppress
+
+from warmstart_agent.checks import machine
+from warmstart_agent.checks.machine import Finding, Status
+from warmstart_agent.key.software import Installation
+from warmstart_agent.workspace import Workspace
+from warmstart_core.util.errors import CacheError
+from warmstart_core.util.log import say
+
+_BAD_ARGUMENTS = 2
+
+
+def likely_cause(program: str, exit_code: int, workspace: Workspace | None) -> str:
+    """Empty if every check passes. With no workspace, how far vLLM got is not known."""
+    if exit_code == _BAD_ARGUMENTS:
+        return ""
+    findings: list[Finding] = []
+    with suppress(CacheError, OSError):
+        installation = Installation.of(program)
+        software = installation.software()
+        if "vllm" not in software:
+            return ""
+        if workspace is None or workspace.events("loading-weights"):  # or nothing was compiled yet
+            findings += machine.toolchain(installation, software)
+        findings += [machine.gpu_driver(software), machine.shared_memory(software)]
+        findings += [machine.folders(workspace.slot)] if workspace else []
+    failed = [one for one in findings if one.status is Status.FAILED]
+    suspects = failed or [one for one in findings if one.status is Status.WARNING]
+    named = "; ".join(f"{one.message}: {one.remedy}" for one in suspects)
+    return named and f"{'the likely' if failed else 'a possible'} cause is that {named}"
+
+
+def say_likely_cause(program: str, exit_code: int, workspace: Workspace | None) -> None:
+    if why := likely_cause(program, exit_code, workspace):
+        say(f"error: vLLM exited with code {exit_code} before it was ready; {why}")

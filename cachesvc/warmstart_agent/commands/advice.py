@@ -1,0 +1,70 @@
+"""What each reason means, and what to do. The manual's table is made from this one."""
+
+from warmstart_core.util.errors import Reason
+
+_REPLACED = "Nothing: the next publish replaces it."
+_ADDED = "Nothing: this start adds it, unless the cache mode is ReadOnly."
+_ALIKE = "Make the starts alike, or let the entry keep both variants."
+
+ADVICE: dict[str, tuple[str, str]] = {
+    Reason.RESTORED: ("Every graph and kernel came from the cache.", "Nothing."),
+    Reason.NO_ENTRY: (
+        "Nothing is stored for this launch key or these graphs.",
+        "Prewarm with the same image, arguments and hardware, or undo the difference.",
+    ),
+    Reason.CACHE_UNAVAILABLE: (
+        "The folder or the service failed, or took too long.",
+        "Check the address, the CA and any network policy, and read the service's log.",
+    ),
+    Reason.ACCESS_DENIED: (
+        "The service refused the token, or there is none.",
+        "Give --token-file a token for this --namespace, with the role that is needed.",
+    ),
+    Reason.LIMIT_EXCEEDED: (
+        "The entry is past one of the service's limits.",
+        "Raise the limit that the message names.",
+    ),
+    Reason.UNTRUSTED: (
+        "The entry's signature is missing or wrong.",
+        "Find out who wrote to the store, or where the signing key went. A publish replaces it.",
+    ),
+    Reason.CORRUPT_ENTRY: ("A manifest or a blob is missing or damaged.", _REPLACED),
+    Reason.NEWER_FORMAT: ("A later Warmstart wrote the entry.", "Upgrade Warmstart."),
+    Reason.QUARANTINED: ("The entry broke an earlier start.", _REPLACED),
+    Reason.RESTORE_FAILED: (
+        "The entry could not be unpacked.",
+        "Free space in the work directory.",
+    ),
+    Reason.RESTORED_START_FAILED: (
+        "vLLM failed with the entry and started without it.",
+        "Read vLLM's first error, above in the log.",
+    ),
+    Reason.NO_GRAPH: ("The entry has no graph for this module.", _ADDED),
+    Reason.SIGNATURE_CHANGED: ("The stored graph is for other settings or inputs.", _ALIKE),
+    Reason.FACT_CHANGED: ("A value that tracing relied on is different.", _ALIKE),
+    Reason.LOAD_FAILED: ("vLLM could not load the graph.", "Read vLLM's warning in the log."),
+    Reason.RANKS_DISAGREE: (
+        "Another rank had to compile, so this one did.",
+        "See that rank's reason.",
+    ),
+    Reason.UNSHAREABLE: (
+        "The graph depends on something that cannot be checked.",
+        "Remove what the message names, or accept a compile at each start.",
+    ),
+    Reason.KERNELS_BUILT: (
+        "Every graph was loaded, but a compiler ran or the model information was missing.",
+        "If the next start says so too, run a prewarm: it names the folder for --extra-caches.",
+    ),
+    Reason.DISABLED: (
+        "The cache mode is Disabled, or VLLM_DISABLE_COMPILE_CACHE is set.",
+        "Turn the cache on, if you want it.",
+    ),
+    Reason.UNSUPPORTED_COMMAND: (
+        "The command is neither an HTTP vllm serve nor a Python program that uses vLLM.",
+        "Start it as: vllm serve MODEL ...",
+    ),
+    Reason.UNSUPPORTED_VLLM: (
+        "The hook does not recognise this vLLM, or did not reach its workers.",
+        "Run warmstart doctor, and use a tested version of vLLM.",
+    ),
+}

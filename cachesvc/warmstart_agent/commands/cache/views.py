@@ -1,0 +1,77 @@
+"""What `warmstart cache` prints for people."""
+
+import json
+from datetime import UTC, datetime
+
+from warmstart_core.admin import Collection, Removal, Summary
+from warmstart_core.formats.manifest import Manifest
+from warmstart_core.util.log import counted, megabytes
+from warmstart_core.util.text import table
+
+_SHORT_ID = 12
+
+
+def listing(entries: list[Summary]) -> str:
+    if not entries:
+        return "no entries"
+    rows = [
+        (
+            entry.namespace,
+            entry.id[:_SHORT_ID],
+            entry.model,
+            entry.state + (", pinned" if entry.pinned else ""),
+            megabytes(entry.size),
+            _ago(entry.last_used),
+        )
+        for entry in entries
+    ]
+    return table([("NAMESPACE", "ID", "MODEL", "STATE", "SIZE", "LAST USED"), *rows])
+
+
+def _ago(moment: str) -> str:
+    seconds = max((datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds(), 0)
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f}{unit} ago"
+    return f"{seconds:.0f}s ago"
+
+
+def details(entry: Summary, manifest: Manifest | None) -> str:
+    rows: list[tuple[str, object]] = [
+        ("id", entry.id),
+        ("namespace", entry.namespace),
+        ("state", ": ".join(filter(None, [entry.state, entry.message]))),
+        ("pinned", "yes" if entry.pinned else "no"),
+        ("launch key", entry.launch_key),
+        ("model", entry.model),
+        ("created", entry.created),
+        ("last used", entry.last_used),
+        ("size", megabytes(entry.size)),
+    ]
+    if manifest:
+        rows.append(("checks", ", ".join(map(str, manifest.checks))))
+        for part in ("hardware", "arguments", "variables"):
+            rows.append((part, json.dumps(manifest.inputs.get(part))))
+        rows += [("graph", f"{g.tag}/{g.prefix} on rank {g.rank}") for g in manifest.graphs]
+        rows += [("blob", f"{blob.name}, {megabytes(blob.size)}") for blob in manifest.blobs]
+    return table(rows)
+
+
+def removals(removed: list[Removal], dry_run: bool) -> str:
+    rows = [(one.namespace, one.id[:_SHORT_ID], megabytes(one.size), one.why) for one in removed]
+    lines = [table([("NAMESPACE", "ID", "SIZE", "WHY"), *rows])] if rows else []
+    verb = "would remove" if dry_run else "removed"
+    return "\n".join([*lines, f"{verb} {amount(len(removed), sum(r.size for r in removed))}"])
+
+
+def collection(done: Collection, dry_run: bool) -> str:
+    text = (
+        f"{removals(done.removed, dry_run)}; keeping {amount(done.kept_entries, done.kept_bytes)}"
+    )
+    if done.signed_anew:
+        text += f"; renewed {counted(done.signed_anew, 'signature')}"
+    return text
+
+
+def amount(count: int, size: int) -> str:
+    return f"{count} {'entry' if count == 1 else 'entries'} ({megabytes(size)})"

@@ -1,0 +1,105 @@
+"""`warmstart explain`: why a start missed, or why one would."""
+
+import json
+import os
+from typing import Any
+
+from warmstart_agent.commands.advice import ADVICE
+from warmstart_agent.commands.options import add_entry_options, store_of
+from warmstart_agent.commands.read_report import read_starts
+from warmstart_agent.engine.command import parse_serve_command, program_command
+from warmstart_agent.key import LaunchKey
+from warmstart_agent.key.software import is_python
+from warmstart_agent.supervisor.launch import check_program, inspect_launch
+from warmstart_agent.transfer.explain_miss import explain_absence
+from warmstart_agent.transfer.restore import check_cpu
+from warmstart_core.flags import Parser, split_command
+from warmstart_core.formats.manifest import Manifest
+from warmstart_core.formats.report import Outcome, Report
+from warmstart_core.store import SEARCH_SECONDS, Store
+from warmstart_core.util.deadline import within
+from warmstart_core.util.errors import CacheError, Reason
+from warmstart_core.util.log import counted, progress
+from warmstart_core.util.text import printable
+
+_DESCRIPTION = """Say why a start missed, or why one would. Exit with 1 unless it is a hit.
+
+REPORT is a report, a VllmDeployment in JSON, or - for standard input; it defaults to
+WARMSTART_REPORT. Given a command, it asks the cache, and does not start vLLM.
+
+examples:
+  warmstart explain report.json
+  warmstart explain -- vllm serve Qwen/Qwen3-8B --max-model-len 8192
+  kubectl get vllmdeployment qwen -o json | warmstart explain -"""
+_USAGE = "%(prog)s [options] [REPORT]\n       %(prog)s [options] -- vllm serve MODEL ..."
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("explain", _DESCRIPTION, _USAGE)
+    parser.add_argument("report", metavar="REPORT", nargs="?")
+    add_entry_options(parser)
+    parser.switch("--json", "print JSON")
+    own, argv = split_command(arguments)
+    options = parser.parse_intermixed_args(own)
+    if argv and options.report:
+        parser.error("give a report or a command, not both")
+    if argv:
+        check_program(argv[0])
+        with progress() as show:
+            show("asking the cache")
+            report = _forecast(store_of(options), argv, options.extra_caches or [])
+    elif name := options.report or os.environ.get("WARMSTART_REPORT"):
+        report = read_starts(name)[0][-1]
+    else:
+        parser.error("name a report, or give a command after --")
+    found = _findings(report)
+    print(json.dumps(found, indent=2) if options.json else _text(report, found))
+    return int(report.outcome is not Outcome.HIT)
+
+
+def _forecast(store: Store, argv: list[str], extra_caches: list[str]) -> Report:
+    try:
+        command = program_command(argv) if is_python(argv[0]) else parse_serve_command(argv)
+        _, key = inspect_launch(command, extra_caches)
+    except CacheError as why:
+        return Report.bypass(why)
+    try:
+        entry = within(SEARCH_SECONDS, "the look-up", lambda: _look_up(store, key))
+        check_cpu(entry)
+    except CacheError as error:
+        if error.reason is not Reason.NO_ENTRY:
+            return Report(Outcome.MISS, error.reason, str(error))
+        why_not = explain_absence(store, key)
+        return Report(Outcome.MISS, error.reason, why_not.message, differences=why_not.differences)
+    graphs = counted(len(entry.graphs), "graph")
+    message = f"it would restore entry {entry.id[:12]} and check its {graphs} against the model"
+    return Report(Outcome.HIT, Reason.RESTORED, message)
+
+
+def _look_up(store: Store, key: LaunchKey) -> Manifest:
+    try:
+        return store.lookup(key.digest)
+    except CacheError as error:
+        if error.reason is Reason.NO_ENTRY and key.former:
+            return store.lookup(key.former.digest)
+        raise
+
+
+def _findings(report: Report) -> dict[str, Any]:
+    refusals = (str(g.get("message") or "") for g in report.graphs if g.get("source") != "cache")
+    return {
+        "outcome": report.outcome,
+        "reason": report.reason,
+        "message": report.message,
+        "differences": report.differences or list(dict.fromkeys(filter(None, refusals))),
+        "advice": ADVICE.get(report.reason, ("", "Upgrade Warmstart, to read this reason."))[1],
+    }
+
+
+def _text(report: Report, found: dict[str, Any]) -> str:
+    lines = [str(report)]
+    if found["differences"]:
+        lines += ["", "What differs:", *(f"  {phrase}" for phrase in found["differences"])]
+    if report.outcome is not Outcome.HIT:
+        lines += ["", f"What to do: {found['advice']}"]
+    return "\n".join(map(printable, lines))

@@ -1,0 +1,39 @@
+"""`warmstart install`: the init container's job."""
+
+import shutil
+from pathlib import Path
+
+import warmstart_agent
+import warmstart_core
+from warmstart_core.flags import Parser, path
+from warmstart_core.util.errors import CommandError, cause
+
+_DESCRIPTION = """Copy the agent into a folder, from which any image's Python can run it.
+
+example:
+  warmstart install /warmstart/agent
+  python3 /warmstart/agent run -- vllm serve Qwen/Qwen3-8B"""
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("install", _DESCRIPTION)
+    parser.epilog = None
+    parser.add_argument("folder", metavar="DIR", type=path)
+    target = parser.parse_args(arguments).folder
+    if (target / "__main__.py").exists() and not (target / warmstart_agent.__name__).is_dir():
+        raise CommandError(f"{target} holds another program: name a folder of its own")
+    try:
+        install(target)
+    except OSError as error:
+        raise CommandError(f"cannot copy the agent into {target}: {cause(error)}") from None
+    return 0
+
+
+def install(target: Path) -> None:
+    agent, core = (Path(one.__path__[0]) for one in (warmstart_agent, warmstart_core))
+    for package in (agent, core):
+        for source in list(package.rglob("*.py")):
+            copy = target / package.name / source.relative_to(package)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy)
+    shutil.copyfile(agent / "__main__.py", target / "__main__.py")

@@ -1,0 +1,170 @@
+"""The options of `run` and `prewarm`, some of which other commands take too."""
+
+import argparse
+import re
+
+from warmstart_agent.supervisor.settings import CacheMode, Settings
+from warmstart_agent.workspace.kinds import KINDS
+from warmstart_core.flags import Parser, namespace, one_of, path, seconds, split_command
+from warmstart_core.formats import layout
+from warmstart_core.store import Store
+from warmstart_core.store.address import locate, open_store
+from warmstart_core.store.service import HOLDER_HEADER
+from warmstart_core.util.errors import CommandError
+from warmstart_core.util.user_dirs import default_store_folder
+
+_DESCRIPTIONS = {
+    "run": "Start vLLM with what the cache holds, and publish what it had to compile.",
+    "prewarm": "Start vLLM, send it requests, verify what it compiled, publish that and exit.",
+}
+_NOT_CACHES = ("HOME", "TMPDIR", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE")
+
+
+def add_cache_options(parser: Parser) -> None:
+    parser.option(
+        "--cache", "DIR|URL", "a folder or a cache service", default=str(default_store_folder())
+    )
+    parser.option("--token-file", "FILE", "the token to show the service", type=path)
+    parser.option("--ca-file", "FILE", "the service's CA; by default, the system's", type=path)
+
+
+def add_store_options(parser: Parser) -> None:
+    add_cache_options(parser)
+    parser.option(
+        "--namespace", "NAME", "the part of the cache to use", type=namespace, default="default"
+    )
+
+
+def add_entry_options(parser: Parser) -> None:
+    """All that decides which entry a command finds."""
+    add_store_options(parser)
+    parser.option(
+        "--extra-caches",
+        "A,B",
+        "carry more folders: the variables by which their programs find them",
+        type=_variables,
+    )
+
+
+def add_machine_options(parser: Parser, with_mode: bool) -> None:
+    about = "the local place for every compiler cache; by default, under ~/.cache/warmstart/work"
+    parser.option("--work-dir", "DIR", about, type=path)
+    if with_mode:
+        modes = list(CacheMode)
+        about = "ReadWrite; ReadOnly, never to publish or quarantine; or Disabled, for stock vLLM"
+        parser.option("--cache-mode", "MODE", about, type=one_of(modes), default=modes[0])
+
+
+def store_of(options: argparse.Namespace, holder: str | None = None) -> Store:
+    headers = {HOLDER_HEADER: holder} if holder else {}
+    place = locate(options.cache, options.token_file, options.ca_file, headers)
+    return open_store(place, options.namespace)
+
+
+def parse_settings(command: str, arguments: list[str]) -> Settings:
+    example = f"warmstart {command} -- vllm serve Qwen/Qwen3-8B"
+    parser = _parser(command, example)
+    own, argv = split_command(arguments)
+    options, strays = parser.parse_known_args(own)
+    if strays and (argv or strays[0].startswith("-")):
+        parser.error(f"unknown argument {strays[0]}")
+    if not argv:
+        raise CommandError(f"no command to start: give it after --, as in: {example}")
+    return Settings(
+        argv=argv,
+        store=store_of(options, options.holder),
+        namespace=options.namespace,
+        mode=CacheMode(options.cache_mode),
+        work_dir=options.work_dir,
+        report=options.report,
+        pod_phases=options.pod_phases,
+        transfer_timeout=options.transfer_timeout,
+        hang_timeout=options.hang_timeout,
+        drain_timeout=options.drain_timeout,
+        compare_eager=options.compare_eager,
+        republish_after=options.republish_after,
+        preload=options.preload,
+        extra_caches=options.extra_caches or [],
+    )
+
+
+def _parser(command: str, example: str) -> Parser:
+    parser = Parser(
+        command,
+        f"{_DESCRIPTIONS[command]}\n\nexample:\n  {example}",
+        usage="%(prog)s [options] -- vllm serve MODEL ..."
+        + ("\n       %(prog)s [options] -- python SCRIPT ..." if command == "run" else ""),
+    )
+    parser.set_defaults(
+        cache_mode=CacheMode.READ_WRITE,
+        compare_eager="never",
+        drain_timeout=None,
+        republish_after=0,
+    )
+    add_entry_options(parser)
+    add_machine_options(parser, with_mode=command == "run")
+    # Between the operator and its pods only.
+    parser.option("--holder", "ID", argparse.SUPPRESS, type=_holder)
+    parser.option("--pod-phases", "FILE", argparse.SUPPRESS, type=path)
+    parser.option("--report", "FILE", "write a JSON report of the start here", type=path)
+    parser.option(
+        "--transfer-timeout",
+        "SECONDS",
+        "the limit on downloading, or on uploading, one entry",
+        type=seconds,
+        default=120,
+    )
+    parser.option(
+        "--hang-timeout",
+        "SECONDS",
+        "start again without restored files after this long with no progress",
+        type=seconds,
+        default=600,
+    )
+    parser.option(
+        "--preload",
+        "MODE",
+        "start vLLM's processes early: off, safe, full, or auto (full on the CPU back end)",
+        type=one_of(["auto", "off", "safe", "full"]),
+        default="auto",
+    )
+    if command == "run":
+        parser.option(
+            "--republish-after",
+            "SECONDS",
+            "how often to look for kernels compiled while serving",
+            type=seconds,
+            default=60,
+        )
+        parser.option(
+            "--drain-timeout",
+            "SECONDS",
+            "on SIGTERM, let requests finish for this long, if this vLLM can",
+            type=seconds,
+        )
+    else:
+        parser.option(
+            "--compare-eager",
+            "WHEN",
+            "compare with an eager start: always, never, or auto (given a compilation config)",
+            type=one_of(["auto", "always", "never"]),
+            default="auto",
+        )
+    return parser
+
+
+def _holder(text: str) -> str:
+    if not layout.HOLDER.fullmatch(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not 32 hexadecimal digits")
+    return text
+
+
+def _variables(text: str) -> list[str]:
+    names = sorted({name.strip() for name in text.split(",")})
+    taken = {kind.variable[0] for kind in KINDS.values() if kind.variable}
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise argparse.ArgumentTypeError(f"{name!r} is not the name of a variable")
+        if name in _NOT_CACHES:
+            raise argparse.ArgumentTypeError(f"{name} would put weights or secrets in the cache")
+    return [name for name in names if name not in taken]

@@ -1,0 +1,1 @@
+"""vLLM from the outside: its command line, its process and its HTTP API."""

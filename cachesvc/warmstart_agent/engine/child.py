@@ -1,0 +1,132 @@
+"""Running a program as its init process would: signals in, exit code out, nothing left behind."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from warmstart_core.util.errors import CommandError, ExitCode, cause
+
+_ENDING = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
+_FORWARDED = _ENDING | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH}
+# A terminal sends these to the whole foreground group, so the child has had them already.
+_FROM_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH}
+_SI_KERNEL = 0x80
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_STOP_GRACE_SECONDS = 20
+_ORPHAN_GRACE_SECONDS = 3  # Python's resource tracker uses this to free shared memory
+
+
+def hold_signals() -> None:
+    """Queue signals for `Child.wait`. Call it before any thread starts: threads inherit it."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, exit codes are lost
+    signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED | {signal.SIGCHLD})
+
+
+class Child:
+    """Create it and wait for it on the main thread."""
+
+    def __init__(self, argv: list[str], environment: Mapping[str, str]) -> None:
+        self.ended = threading.Event()
+        self.interrupted = False  # we were asked, by a signal, to end it
+        # A shell that ran `exec warmstart` leaves us background jobs that are not ours to end.
+        self._inherited = _descendants()
+        self._last_look: tuple[list[str], set[int]] = ([], set())
+        prctl = ctypes.CDLL(None).prctl
+        prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+        def prepare() -> None:
+            prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+        try:
+            self._process = subprocess.Popen(
+                argv, env=environment, close_fds=False, preexec_fn=prepare
+            )
+        except FileNotFoundError:
+            raise CommandError(
+                f"command not found: {argv[0]}", ExitCode.COMMAND_NOT_FOUND
+            ) from None
+        except OSError as error:
+            message = f"cannot run {argv[0]}: {cause(error)}"
+            raise CommandError(message, ExitCode.CANNOT_EXECUTE) from None
+
+    def wait(self) -> int:
+        """The exit code, or 128 plus the signal that killed it, as a shell gives."""
+        self._reap()
+        while self._process.returncode is None:
+            received = signal.sigwaitinfo(_FORWARDED | {signal.SIGCHLD})
+            number = received.si_signo
+            self.interrupted |= number in _ENDING
+            if number == signal.SIGCHLD:
+                self._reap()
+            elif not (number in _FROM_TERMINAL and received.si_code == _SI_KERNEL):
+                self._signal(number)
+        self.ended.set()
+        self._end_orphans()
+        code = self._process.returncode
+        return code if code >= 0 else 128 - code
+
+    def stop(self) -> None:
+        """Ask it to end, then insist. Call it from another thread than the waiting one."""
+        self._signal(signal.SIGTERM)
+        if not self.ended.wait(_STOP_GRACE_SECONDS):
+            self._signal(signal.SIGKILL)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def processes(self) -> set[int]:
+        listed, found = self._last_look
+        if (now := os.listdir("/proc")) != listed:  # reading them all takes CPU time from vLLM
+            found = _descendants(except_below=self._inherited)
+            self._last_look = now, found
+        return found
+
+    def _signal(self, number: int) -> None:
+        if self._process.returncode is None:
+            _kill(self._process.pid, number)
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._process.pid:
+                    self._process.returncode = os.waitstatus_to_exitcode(ended[1])
+
+    def _end_orphans(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            give_up = time.monotonic() + _ORPHAN_GRACE_SECONDS
+            told: set[int] = set()
+            while (orphans := self.processes()) and time.monotonic() < give_up:
+                for pid in orphans - told:
+                    _kill(pid, number)
+                told |= orphans
+                signal.sigtimedwait({signal.SIGCHLD}, 0.05)
+                self._reap()
+
+
+def _kill(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def _descendants(except_below: set[int] | None = None) -> set[int]:
+    children: dict[int, list[int]] = {}
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, IndexError):
+            parent = int(status.read_bytes().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(status.parent.name))
+    found: set[int] = set()
+    pending = [os.getpid()]
+    while pending:
+        below = set(children.pop(pending.pop(), ())) - (except_below or set())
+        found |= below
+        pending += below
+    return found

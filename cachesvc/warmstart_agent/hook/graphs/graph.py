@@ -1,0 +1,155 @@
+"""One compiled module's way to an artifact, and what vLLM's back end asks about it meanwhile."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from warmstart_agent.hook import session
+from warmstart_agent.hook.graphs import facts, module_paths, ranks, selection, signature
+from warmstart_agent.hook.session import current_graph, workspace
+from warmstart_agent.workspace.artifacts import Artifact
+from warmstart_agent.workspace.kinds import INDUCTOR, TRITON
+from warmstart_core.util.errors import CacheError, Reason
+
+_PIECEWISE = 3  # CompilationMode.VLLM_COMPILE
+
+
+class Graph:
+    """No fault of ours may stop vLLM from compiling it."""
+
+    def __init__(self, module: Any, args: Any, kwargs: Any, *, traced: bool) -> None:
+        self.began = time.monotonic()
+        self.traced, self.votes = traced, True
+        self.compilation_config: Any = getattr(module, "compilation_config", None)
+        self.identity = signature.identity_of(module)
+        self.start_afresh()
+        self.refusal: CacheError | None = None
+        self.shareable = True
+        self.check_seconds = self.tracing_seconds = 0.0
+        self.forms: list[signature.Signature] = []  # of its signature; it is saved under the first
+        self.scope: dict[str, Any] | None = None
+        workspace.record("graph-begun")
+        with self.guarded():
+            if signature.freezes_weights(module):
+                message = "Inductor's freezing folds weights into what it compiles"
+                workspace.record("freezing", message=message)
+                raise ValueError(message)
+            self.forms = signature.signatures_of(module, self.identity, args, kwargs)
+            self.scope = None if traced else facts.scope_of(module, args, kwargs)
+
+    def start_afresh(self) -> None:
+        self.artifact = Artifact.new(workspace.graphs, self.identity)
+        selection.own.add(self.artifact.name)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.keep_private(str(error) or type(error).__name__)
+
+    def keep_private(self, why: str) -> None:
+        self.shareable = False
+        self.refusal = CacheError(
+            Reason.UNSHAREABLE, f"the graph of {self.identity} cannot be shared: {why}"
+        )
+
+    def choose(self) -> selection.Choice | None:
+        """Take an artifact that is there already, if every rank has one."""
+        choice = None
+        try:
+            if self.shareable:
+                with module_paths.paused():
+                    choice = selection.select(self.identity, self.forms, self.scope)
+        except CacheError as refusal:
+            self.refusal = refusal
+        except Exception as error:
+            message = f"the record of {self.identity} is unreadable: {error!r}"
+            self.refusal = CacheError(Reason.CORRUPT_ENTRY, message)
+        self.check_seconds = time.monotonic() - self.began
+        if not self.agree(choice is not None) or choice is None:
+            return None
+        self.artifact = choice.artifact
+        return choice
+
+    def agree(self, vote: bool) -> bool:
+        agreed = vote and not self.votes
+        if self.votes:
+            with self.guarded():
+                agreed = ranks.all_agree(f"{self.identity.tag}/{self.identity.prefix}", vote)
+        if not agreed:
+            message = f"another rank could not load its graph for {self.identity.prefix!r}"
+            self.refusal = self.refusal or CacheError(Reason.RANKS_DISAGREE, message)
+        return agreed
+
+    def note_trace(self, traced_graph: Any, traced_files: Any) -> None:
+        trace = signature.trace_digest(traced_graph, traced_files)
+        for form in self.forms:
+            form["trace"] = trace
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        _restore_folders()
+        token = current_graph.set(self)
+        try:
+            with module_paths.paused():
+                yield
+        finally:
+            current_graph.reset(token)
+            _restore_folders()
+
+    def finish(self) -> None:
+        refusal = self.refusal
+        workspace.record(
+            "graph",
+            tag=self.identity.tag,
+            prefix=self.identity.prefix,
+            rank=self.identity.rank,
+            source="compiled" if refusal else "cache",
+            reason=refusal.reason if refusal else Reason.RESTORED,
+            message=str(refusal or ""),
+            artifact=self.artifact.name,
+            at=(now := time.monotonic()),
+            seconds=now - self.began,
+            tracing_seconds=self.tracing_seconds,
+            check_seconds=self.check_seconds,
+        )
+
+
+def _restore_folders() -> None:
+    """vLLM moves these caches under a hash of its own, which harmless settings change."""
+    os.environ.update(workspace.variables(INDUCTOR, TRITON))
+
+
+def place_pieces(compilation_config: Any, traced_graph: Any) -> None:
+    """vLLM files pieces by index, in one folder for all modules. Each artifact gets its own."""
+    graph: Graph | None = current_graph.get()
+    if graph is None:
+        session.unsupported(LookupError("it compiles pieces outside a module's first call"))
+        compilation_config.cache_dir = str(workspace.staging / os.urandom(8).hex())
+        return
+    if graph.traced:
+        with graph.guarded():
+            graph.note_trace(traced_graph, compilation_config.traced_files)
+        graph.choose()
+    compilation_config.cache_dir = str(graph.artifact.pieces)
+
+
+def note_traced(traced_graph: Any) -> None:
+    graph: Graph | None = current_graph.get()
+    if graph is None or graph.tracing_seconds:
+        return
+    graph.tracing_seconds = time.monotonic() - graph.began
+    if graph.traced and graph.shareable:
+        with suppress(Exception):  # it only saves a compile
+            _ask_for_kernels(graph, traced_graph)
+
+
+def _ask_for_kernels(graph: Graph, traced_graph: Any) -> None:
+    """Without pieces, the signature only finds an entry: Inductor's own keys say what fits."""
+    config = graph.compilation_config
+    if config.mode != _PIECEWISE:
+        graph.note_trace(traced_graph, config.traced_files)
+        selection.ask_for(graph.forms)

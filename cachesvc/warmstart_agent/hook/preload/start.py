@@ -1,0 +1,56 @@
+"""What the hook does as a process is about to import vLLM."""
+
+import functools
+import json
+import multiprocessing.process
+import multiprocessing.util
+import os
+import sys
+from typing import Any
+
+from warmstart_agent.hook import FINDER, builds
+from warmstart_agent.hook.preload import import_log, parent
+from warmstart_agent.hook.session import workspace
+from warmstart_agent.workspace import LATER_VARIABLES
+from warmstart_agent.workspace.process_tree import BEGUN
+
+
+def before_vllm() -> None:
+    builds.note_commands()
+    if moved := os.environ.get(LATER_VARIABLES):
+        os.environ.update(json.loads(moved))
+        return  # a program's own code runs in its children before their imports, so no spares
+    stock = multiprocessing.util.spawnv_passfds
+    multiprocessing.util.spawnv_passfds = functools.partial(parent.spawn, stock)
+    if "--multiprocessing-fork" in sys.orig_argv:
+        _note_imports()
+    elif not FINDER.is_early_process:
+        FINDER.at_each_import = [_start_spares]
+
+
+def _start_spares(_: str) -> None:
+    """The forecast comes with the look-up, a moment after we began."""
+    is_over, has_come = workspace.gate.exists(), workspace.forecast.exists()
+    if is_over or has_come:
+        FINDER.at_each_import = []
+    if not has_come:
+        return
+    try:
+        forecast = json.loads(workspace.forecast.read_bytes())
+        for node in forecast["processes"] if forecast["pid"] == os.getpid() else ():
+            parent.waiting.append(parent.start(node, forecast["mode"]))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        workspace.record("spare-unused", why=f"it could not be started: {error!r}")
+
+
+def _note_imports() -> None:
+    process: Any = multiprocessing.process.BaseProcess
+    stock = process._bootstrap
+
+    def bootstrap(*args: Any, **kwargs: Any) -> Any:
+        process._bootstrap = stock
+        import_log.note(BEGUN)
+        return stock(*args, **kwargs)
+
+    process._bootstrap = bootstrap
+    FINDER.at_each_import = [import_log.note_if_outermost]

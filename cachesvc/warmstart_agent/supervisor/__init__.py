@@ -1,0 +1,1 @@
+"""Running one vLLM: start it, watch it, recover from a failure, and judge the outcome."""

@@ -1,0 +1,90 @@
+"""What is known about a command before vLLM starts."""
+
+import math
+import shutil
+import time
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from warmstart_agent.engine import compilation_config
+from warmstart_agent.engine.command import COMPILATION_CONFIG, ServeCommand
+from warmstart_agent.key import LaunchKey, launch_key
+from warmstart_agent.key.software import Installation, is_cpu_build
+from warmstart_agent.supervisor.settings import Settings
+from warmstart_agent.workspace import Workspace, check_work_dir, claim_workspace, default_work_dir
+from warmstart_core.formats.report import clear_report
+from warmstart_core.util.errors import CacheError, CommandError, ExitCode, Reason, cause
+from warmstart_core.util.user_dirs import user_cache_dir
+
+
+@dataclass(frozen=True)
+class Launch:
+    settings: Settings
+    command: ServeCommand
+    installation: Installation
+    key: LaunchKey
+    work_dir: Path
+    began: float
+
+    @property
+    def on_cpu(self) -> bool:
+        return is_cpu_build(self.key.inputs["software"])
+
+    @property
+    def preload(self) -> str | None:
+        """Forking, and importing out of turn, are the default only where they are tested."""
+        modes = {"auto": "full" if self.on_cpu else "safe", "off": None}
+        return modes.get(self.settings.preload, self.settings.preload)
+
+    def claim_workspace(self) -> AbstractContextManager[Workspace]:
+        return claim_workspace(self.work_dir, self.settings.extra_caches, self.key.driver)
+
+
+def check_program(program: str) -> None:
+    if not shutil.which(program) and not Path(program).exists():
+        raise CommandError(f"command not found: {program}", ExitCode.COMMAND_NOT_FOUND)
+
+
+def check_invocation(settings: Settings) -> None:
+    check_program(settings.argv[0])
+    if settings.work_dir:
+        check_work_dir(settings.work_dir)
+    if settings.report:
+        clear_report(settings.report)
+
+
+def draining(command: ServeCommand, seconds: float | None) -> ServeCommand:
+    """vLLM aborts requests at SIGTERM unless given this flag, which older releases refuse."""
+    flag = "--shutdown-timeout"
+    if seconds and flag.lstrip("-") not in command.options:
+        with suppress(CacheError, OSError):
+            source = Installation.of(command.argv[0]).find("vllm/engine/arg_utils.py")
+            if source and flag.encode() in source.read_bytes():
+                return replace(command, argv=[*command.argv, f"{flag}={math.ceil(seconds)}"])
+    return command
+
+
+def prepare_launch(settings: Settings, command: ServeCommand) -> Launch:
+    """Raises CacheError where the cache cannot be tried."""
+    began = time.monotonic()
+    work_dir = settings.work_dir or default_work_dir(user_cache_dir())
+    installation, key = inspect_launch(command, settings.extra_caches)
+    return Launch(settings, command, installation, key, work_dir, began)
+
+
+def inspect_launch(
+    command: ServeCommand, extra_caches: list[str]
+) -> tuple[Installation, LaunchKey]:
+    try:
+        installation = Installation.of(command.argv[0])
+        config = command.options.get(COMPILATION_CONFIG)
+        if config and (source := installation.find(compilation_config.SOURCE)):
+            compilation_config.check_keys(config, source)
+        key = launch_key(command, installation, extra_caches)
+    except OSError as error:
+        message = f"cannot compute the launch key: {error.filename}: {cause(error)}"
+        raise CacheError(Reason.UNSUPPORTED_VLLM, message) from None
+    if key.inputs["variables"].get("VLLM_DISABLE_COMPILE_CACHE", "0") not in ("", "0"):
+        raise CacheError(Reason.DISABLED, "VLLM_DISABLE_COMPILE_CACHE is set")
+    return installation, key

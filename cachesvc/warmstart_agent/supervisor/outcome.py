@@ -1,0 +1,113 @@
+"""Judging a start by what the engine did before it was ready, not by the download."""
+
+from itertools import takewhile
+from typing import Any
+
+from warmstart_agent.transfer.restore import Files, Restoration
+from warmstart_agent.workspace import Workspace
+from warmstart_agent.workspace.artifacts import Artifact
+from warmstart_agent.workspace.kinds import BYTECODE, GRAPHS, MODEL_INFO
+from warmstart_core.formats.report import Outcome, Report
+from warmstart_core.util.errors import Reason
+from warmstart_core.util.log import counted, megabytes
+
+_ALWAYS_LISTED = ("graphs", "inductor", "triton", "modelinfo")
+
+
+def assess(workspace: Workspace, restoration: Restoration) -> Report:
+    late, kinds = late_files(workspace, restoration), {}
+    for name, files in workspace.inventory().items():
+        files, restored = files - late.get(name, set()), restoration.files.get(name, set())
+        if name == GRAPHS.name:  # counted in artifacts
+            files, restored = _artifacts(workspace, files), {f.partition("/")[0] for f in restored}
+        new = files - restored | _rebuilt(workspace, name, files & restored)
+        if files or restored or name in _ALWAYS_LISTED:
+            kinds[name] = {"restored": len(restored), "new": len(new)}
+    graphs = _sources(before_ready(workspace, "graph"), restoration)
+    report = Report(*_verdict(workspace, restoration, graphs, kinds), kinds=kinds)
+    report.graphs = [
+        {name: graph[name] for name in ("tag", "prefix", "rank", "source", "reason", "message")}
+        for graph in _sources(workspace.events("graph"), restoration)
+    ]
+    report.late_files = {name: len(files) for name, files in late.items()}
+    return report
+
+
+def before_ready(workspace: Workspace, name: str) -> list[dict[str, Any]]:
+    events = workspace.events(name, "listening")
+    return list(takewhile(lambda event: event["event"] == name, events))
+
+
+def late_files(workspace: Workspace, restoration: Restoration) -> Files:
+    """What was built for requests, by kind."""
+    kinds = (kind for kind in workspace.kinds.values() if kind is not BYTECODE)
+    new = ((k, k.files(workspace.root) - restoration.files.get(k.name, set())) for k in kinds)
+    return {
+        kind.name: late for kind, files in new if (late := workspace.made_since_ready(kind, files))
+    }
+
+
+def _artifacts(workspace: Workspace, files: set[str]) -> set[str]:
+    sealed = {artifact.name for artifact in Artifact.sealed(workspace.graphs)}
+    return sealed & {file.partition("/")[0] for file in files}
+
+
+def _sources(graphs: list[dict[str, Any]], restoration: Restoration) -> list[dict[str, Any]]:
+    if restoration.miss:  # a module may have met its twin's work in Inductor's cache
+        own = {"source": "compiled", "reason": restoration.miss.reason, "message": ""}
+        graphs = [g if g["reason"] == Reason.UNSHAREABLE else g | own for g in graphs]
+    return sorted(graphs, key=lambda graph: graph["rank"])
+
+
+def _rebuilt(workspace: Workspace, name: str, restored: set[str]) -> set[str]:
+    """Restored files have their old times, and the gate is as old as this start."""
+    kind = workspace.kinds[name]
+    root, outputs = workspace.root / kind.directory, kind.rebuilt_in_place
+    began = workspace.gate.stat().st_mtime if outputs and restored else 0
+    rebuilt = {f for f in restored if f.endswith(outputs) and (root / f).stat().st_mtime > began}
+    return rebuilt - workspace.made_since_ready(kind, rebuilt)
+
+
+def _verdict(
+    workspace: Workspace,
+    restoration: Restoration,
+    graphs: list[dict[str, Any]],
+    kinds: dict[str, dict[str, int]],
+) -> tuple[Outcome, Reason, str]:
+    if why := _hook_trouble(workspace):
+        return Outcome.BYPASS, Reason.UNSUPPORTED_VLLM, why
+    compiled = [graph for graph in graphs if graph["source"] == "compiled"]
+    cost = f"compiled {len(compiled)} of {counted(len(graphs), 'graph')}"
+    if restoration.entry is None:
+        assert restoration.miss
+        return Outcome.MISS, restoration.miss.reason, f"{restoration.miss}; {cost}"
+    if compiled:
+        # The rank that refused its artifact knows why; the others only followed it.
+        first = min(compiled, key=lambda graph: graph["reason"] == Reason.RANKS_DISAGREE)
+        outcome = Outcome.MISS if len(compiled) == len(graphs) else Outcome.PARTIAL
+        return outcome, Reason(first["reason"]), f"{first['message']}; {cost}"
+    # Neither is a compiler's work, and a look-up by signature is too late for model information.
+    aside = (BYTECODE.name, MODEL_INFO.name if restoration.by_signature else "")
+    new = {name: counts["new"] for name, counts in kinds.items() if name not in aside}
+    built = [f"{counted(count, 'file')} of {name}" for name, count in new.items() if count]
+    said = [f"the entry lacked {', '.join(built)}"] if built else []
+    if ran := sorted({build["name"] for build in before_ready(workspace, "compiler")}):
+        said.append(f"{' and '.join(ran)} built kernels")
+    if said:
+        return Outcome.PARTIAL, Reason.KERNELS_BUILT, "; ".join(said)
+    fetched = f"{megabytes(restoration.entry.size)} in {restoration.seconds:.1f} s"
+    if restoration.by_signature:
+        fetched += ", found by signature"
+    for unused in workspace.events("spare-unused")[:1]:
+        fetched += f"; a process did not start early, as {unused['why']}"
+    return Outcome.HIT, Reason.RESTORED, f"{counted(len(graphs), 'graph')}, {fetched}"
+
+
+def _hook_trouble(workspace: Workspace) -> str | None:
+    for event in workspace.events("unsupported"):
+        return str(event["message"])
+    if not workspace.events("weights"):
+        return "the hook did not run in vLLM's workers"
+    if any(path.is_file() for path in (workspace.root / "vllm/torch_compile_cache").rglob("*")):
+        return "vLLM compiled a graph by a route that the hook does not know"
+    return None

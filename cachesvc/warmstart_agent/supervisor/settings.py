@@ -1,0 +1,31 @@
+"""What the options of `run` and `prewarm` ask for."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from warmstart_core.store import Store
+
+
+class CacheMode(StrEnum):
+    READ_WRITE = "ReadWrite"
+    READ_ONLY = "ReadOnly"
+    DISABLED = "Disabled"
+
+
+@dataclass(frozen=True)
+class Settings:
+    argv: list[str]
+    store: Store
+    namespace: str
+    mode: CacheMode
+    work_dir: Path | None
+    report: Path | None
+    pod_phases: Path | None
+    transfer_timeout: float
+    hang_timeout: float
+    drain_timeout: float | None
+    compare_eager: str
+    republish_after: float
+    preload: str
+    extra_caches: list[str]

@@ -1,0 +1,28 @@
+"""Why a launch key has no entry: how it differs from the nearest that has one."""
+
+from dataclasses import dataclass
+
+from warmstart_agent.key import LaunchKey
+from warmstart_core.formats.key_diff import changes, summary
+from warmstart_core.store import SEARCH_SECONDS, Store
+from warmstart_core.util.deadline import within
+from warmstart_core.util.errors import CacheError, Reason
+
+
+@dataclass(frozen=True)
+class Explanation:
+    message: str
+    differences: list[str]
+
+
+def explain_absence(store: Store, key: LaunchKey) -> Explanation:
+    absent = f"no entry for launch key {key.digest[:12]}"
+    try:
+        entry = within(SEARCH_SECONDS, "the search", lambda: store.nearest(key.inputs))
+    except CacheError as error:
+        failed = "" if error.reason is Reason.NO_ENTRY else "cannot look for the nearest: "
+        return Explanation(f"{absent}: {failed}{error}", [])
+    if not (differences := changes(entry.inputs, key.inputs)):
+        return Explanation(f"{absent} until another start published one just now", [])
+    nearest = f"against the nearest, {entry.id[:12]}: {summary(differences)}"
+    return Explanation(f"{absent}; {nearest}", differences)

@@ -1,0 +1,154 @@
+"""One start's compiler caches, and the files through which the agent and the hook talk."""
+
+import atexit
+import fcntl
+import itertools
+import json
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from warmstart_agent.workspace.kinds import GRAPHS, KINDS, Kind, of_the_driver, of_the_users
+from warmstart_core.util.errors import CommandError, cause
+from warmstart_core.util.files import check_writable, write_json
+
+WORKSPACE_VARIABLE = "WARMSTART_HOOK_WORKSPACE"
+LATER_VARIABLES = "WARMSTART_HOOK_VARIABLES"  # for a program: what to set once it imports vLLM
+_LOCAL_FILE_SYSTEMS = ("btrfs", "ext4", "overlay", "tmpfs", "xfs", "zfs")
+
+
+class Workspace:
+    def __init__(self, slot: Path, extra_caches: Sequence[str] = (), driver: str = "") -> None:
+        self.slot = slot
+        own = [*map(of_the_users, extra_caches), *([of_the_driver(driver)] if driver else [])]
+        self.kinds = KINDS | {kind.name: kind for kind in own}
+        self.root = slot / "caches"
+        self.graphs = self.root / GRAPHS.directory
+        self.staging = self.root / "staging"
+        # What the hook needs to know. It is renamed to `gate` when restoring has ended, and vLLM
+        # waits for that before it reads any cache.
+        self.plan = self.root / "plan.pending.json"
+        self.gate = self.root / "plan.json"
+        self.forecast = self.root / "forecast.json"  # the processes that vLLM will spawn
+        self.imports = self.root / "imports"  # what each of them imported
+        self.wanted = self.root / "wanted"  # signatures that the hook asks for
+        self._unready = self.root / "unready"  # what is newer than this was built for a request
+        self._journal = self.root / "journal.jsonl"
+        # Outside `root`, so that these outlive a reset.
+        self.on_trial = slot / "on-trial"  # names a restored entry until vLLM is ready
+        self.outbox = slot / "outbox"
+
+    def reset(self) -> None:
+        """Every start begins empty: leftovers were never verified, and may be another CPU's."""
+        shutil.rmtree(self.root, ignore_errors=True)
+        self.root.mkdir(mode=0o700)
+
+    def begin(self, plan: dict[str, Any]) -> None:
+        with _usable(self.slot.parent):
+            self.reset()
+            self.imports.mkdir()
+            write_json(self.plan, plan, durable=False)
+
+    def variables(self, *only: Kind) -> dict[str, str]:
+        moved = (kind.variable for kind in only or self.kinds.values() if kind.variable)
+        return {name: str(self.root / directory) for name, directory in moved}
+
+    def inventory(self) -> dict[str, set[str]]:
+        return {name: kind.files(self.root) for name, kind in self.kinds.items()}
+
+    def note_unready(self) -> None:
+        """No request has been taken yet. A file's time says when, by the clock of the caches."""
+        with suppress(OSError):
+            self._unready.touch()
+
+    def made_since_ready(self, kind: Kind, names: set[str]) -> set[str]:
+        root, late = self.root / kind.directory, set()
+        for name in names:
+            with suppress(FileNotFoundError):
+                if (root / name).stat().st_mtime_ns > self._unready.stat().st_mtime_ns:
+                    late.add(name)
+        return late
+
+    def record(self, event: str, **details: object) -> None:
+        """Append to the journal in one write, so that several ranks' lines never mix."""
+        line = json.dumps({"event": event, "pid": os.getpid(), **details}).encode() + b"\n"
+        with suppress(OSError), self._journal.open("ab", buffering=0) as journal:
+            journal.write(line)
+
+    def events(self, *names: str) -> list[dict[str, Any]]:
+        events = []
+        with suppress(FileNotFoundError):
+            for line in self._journal.read_bytes().splitlines():
+                with suppress(ValueError):  # cut short by a full disk, or still being written
+                    events.append(json.loads(line))
+        return [event for event in events if not names or event["event"] in names]
+
+
+def default_work_dir(user_cache: Path) -> Path:
+    # Machines that share a home may not share locks.
+    preferred = user_cache / "work" / ("local" if _is_local(user_cache) else socket.gethostname())
+    with suppress(OSError):
+        check_writable(preferred)
+        return preferred
+    with _usable(preferred):
+        return _temporary(None)
+
+
+def _is_local(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        real = path.resolve()
+        mounts = (line.split() for line in Path("/proc/mounts").read_text().splitlines())
+        above = {point: kind for _, point, kind, *_ in mounts if real.is_relative_to(point)}
+        return above[max(above, key=len)] in _LOCAL_FILE_SYSTEMS
+    return False
+
+
+def check_work_dir(work_dir: Path) -> None:
+    with _usable(work_dir):
+        check_writable(work_dir)
+
+
+@contextmanager
+def claim_workspace(
+    work_dir: Path, extra_caches: Sequence[str] = (), driver: str = ""
+) -> Iterator[Workspace]:
+    """The first slot that no other start holds, so that one work directory can serve many."""
+    with _usable(work_dir):
+        for number in itertools.count():
+            slot = work_dir / f"warmstart-{number}"
+            slot.mkdir(parents=True, exist_ok=True)
+            lock = (slot / "lock").open("w")
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                lock.close()
+                continue
+            except OSError:  # a file system without locks
+                slot = _temporary(work_dir)
+            break
+        workspace = Workspace(slot, extra_caches, driver)
+        workspace.reset()
+    with lock:
+        yield workspace
+
+
+def _temporary(parent: Path | None) -> Path:
+    folder = tempfile.mkdtemp(prefix="warmstart-", dir=parent)
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+@contextmanager
+def _usable(work_dir: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CommandError(
+            f"cannot write to the work directory {work_dir}: {cause(error)}; "
+            "name another with --work-dir"
+        ) from None

@@ -1,0 +1,120 @@
+"""The kinds of cache that an entry carries, one row each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+from warmstart_agent.workspace.kinds import bytecode, driver, ninja, triton
+from warmstart_core.util.digests import digest
+from warmstart_core.util.files import PARTIAL_SUFFIX
+
+_ALWAYS_LEFT_OUT = ("*.lock", "*.tmp", f"*{PARTIAL_SUFFIX}")
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    directory: str  # in the workspace
+    variable: tuple[str, str] | None = None  # what points the compiler there, and its value
+    leave_out: tuple[str, ...] = ()
+    before_packing: Callable[[Path], None] | None = None
+    # Given the unpacked folder, and the one that its files are about to be moved into.
+    before_installing: Callable[[Path, Path], None] | None = None
+    # Its files are named by what they were made from, so another entry's can be added to them.
+    mixes: bool = True
+    rebuilt_in_place: tuple[str, ...] = ()  # suffixes of files that keep their names when rebuilt
+
+    def files(self, workspace: Path) -> set[str]:
+        root = workspace / self.directory
+        paths = (path for path in root.rglob("*") if path.is_file() and not path.is_symlink())
+        return {
+            name
+            for name in (path.relative_to(root).as_posix() for path in paths)
+            if not any(fnmatchcase(name, left) for left in self.leave_out + _ALWAYS_LEFT_OUT)
+        }
+
+
+def _own(name: str, variable: str, *leave_out: str) -> Kind:
+    return Kind(name, name, (variable, name), leave_out)
+
+
+def _built_by_ninja(name: str, variable: str) -> Kind:
+    return Kind(
+        name,
+        name,
+        (variable, name),
+        leave_out=("*.log", "*/lock", "*/tmp/*"),
+        before_packing=ninja.note_inputs,
+        before_installing=ninja.settle,
+        rebuilt_in_place=(".o", ".so"),
+    )
+
+
+def of_the_users(variable: str) -> Kind:
+    name = f"own-{digest(variable)[:12]}"
+    return Kind(name, name, (variable, name), mixes=False)
+
+
+def of_the_driver(version: str) -> Kind:
+    return replace(
+        _DRIVER_JIT,
+        variable=("CUDA_CACHE_PATH", f"{_DRIVER_JIT.directory}/{version}"),
+        before_installing=partial(driver.file_under_version, version),
+    )
+
+
+# cache_key_factors.json lists variables' values in clear; computation_graph.py is for debugging.
+GRAPHS = Kind("graphs", "graphs", leave_out=("*/cache_key_factors.json", "*/computation_graph.py"))
+INDUCTOR = _own("inductor", "TORCHINDUCTOR_CACHE_DIR", "locks/*", "precompiled_headers/*")
+TRITON = Kind(
+    "triton",
+    "triton",
+    ("TRITON_CACHE_DIR", "triton"),
+    leave_out=("*/tmp.*/*", "*/lock"),
+    before_installing=triton.relocate,
+)
+CUTE = _own("cute-dsl", "CUTE_DSL_CACHE_DIR")
+# Nothing else under VLLM_CACHE_ROOT is carried: it has one host's topology, and users' requests.
+MODEL_INFO = Kind("modelinfo", "vllm/modelinfos", ("VLLM_CACHE_ROOT", "vllm"))
+BYTECODE = Kind(
+    "bytecode",
+    "bytecode",
+    leave_out=("*.pyc.*",),
+    before_packing=bytecode.bind_to_sources,
+    mixes=False,
+)
+_DRIVER_JIT = Kind("driver-jit", "driver-jit", ("CUDA_CACHE_PATH", "driver-jit"), mixes=False)
+
+# What turns on a cache that is off unless asked for. The user's own value wins.
+CACHING_DEFAULTS = {"FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "1"}
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        GRAPHS,
+        INDUCTOR,
+        TRITON,
+        MODEL_INFO,
+        _own("deepgemm", "DG_JIT_CACHE_DIR", "tmp/*"),
+        # Its names hold only shapes, so the launch key alone says what its kernels were made from.
+        replace(_own("trtllm-deepgemm", "TRTLLM_DG_CACHE_DIR", "tmp/*"), mixes=False),
+        _built_by_ninja("flashinfer", "FLASHINFER_WORKSPACE_BASE"),
+        # Ranks tune together, so they must all have their results or all lack them.
+        Kind(
+            "flashinfer-autotune",
+            "flashinfer-autotune",
+            ("VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR", "flashinfer-autotune"),
+            mixes=False,
+        ),
+        _own("flash-attention", "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR"),
+        CUTE,
+        _own("humming", "HUMMING_CACHE_DIR"),
+        _own("quack", "QUACK_CACHE_DIR"),
+        _own("tilelang", "TILELANG_CACHE_DIR", "tmp/*", "*/tmp/*"),
+        _built_by_ninja("torch-extensions", "TORCH_EXTENSIONS_DIR"),
+        _DRIVER_JIT,
+        BYTECODE,
+    )
+}

@@ -1,0 +1,123 @@
+"""The two keepers: one with the bucket in hand, and one that asks the service."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, fields, replace
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from warmstart_core.admin import Collection, Policy, Removal, State, Summary
+from warmstart_core.admin.inventory import READERS, Found, survey
+from warmstart_core.admin.retention import Collector
+from warmstart_core.formats.manifest import Manifest
+from warmstart_core.store import Store
+from warmstart_core.store.bucket import Bucket
+from warmstart_core.store.entries import BucketStore, Signer
+from warmstart_core.store.http import Link
+from warmstart_core.store.service import ServiceStore
+from warmstart_core.util.errors import CacheError, Reason
+
+_SURVEY_SECONDS = 3600  # the service goes through its whole store before it answers
+_ANSWER_SECONDS = 60
+
+T = TypeVar("T", Summary, Removal, Collection)
+
+
+class BucketKeeper:
+    def __init__(
+        self,
+        bucket: Bucket,
+        signer: Signer | None = None,
+        forget: Callable[[str, str], None] = lambda *_: None,
+    ) -> None:
+        self._bucket, self._signer = bucket, signer
+        self._collector = Collector(bucket, self.store, forget)
+
+    def store(self, namespace: str) -> BucketStore:
+        return BucketStore(self._bucket, namespace, self._signer)
+
+    def entries(self, namespace: str | None) -> list[Summary]:
+        found = (e for e in survey(self._bucket, namespace).entries.values() if not e.is_empty)
+        with ThreadPoolExecutor(READERS) as pool:
+            return list(pool.map(self._summary, sorted(found, key=lambda e: -e.last_used)))
+
+    def remove(self, namespace: str, entry_id: str) -> None:
+        try:
+            launch_key: str | None = self.store(namespace).manifest(entry_id).launch_key
+        except CacheError:  # then only the pointers can tell
+            entry = survey(self._bucket, namespace).entries.get((namespace, entry_id))
+            if entry is None or entry.is_empty:
+                raise CacheError(Reason.NO_ENTRY, f"there is no entry {entry_id}") from None
+            launch_key = entry.launch_key
+        if launch_key:
+            self._collector.unlink(namespace, launch_key, entry_id)
+        self._collector.delete(namespace, entry_id)
+
+    def collect(self, policy: Policy, dry_run: bool) -> Collection:
+        return self._collector.collect(policy, dry_run)
+
+    def _summary(self, entry: Found) -> Summary:
+        state = State.CURRENT if entry.launch_key else State.SUPERSEDED
+        used = datetime.fromtimestamp(entry.last_used, UTC).isoformat(timespec="seconds")
+        summary = Summary(
+            entry.namespace, entry.id, state, entry.pinned, entry.size, used, entry.launch_key
+        )
+        if not entry.published and not entry.launch_key:
+            return replace(summary, state=State.INCOMPLETE)
+        try:
+            store = self.store(entry.namespace)
+            manifest = store.manifest(entry.id)
+            summary = replace(
+                summary,
+                launch_key=manifest.launch_key,
+                model=_model(manifest),
+                created=manifest.created,
+            )
+            if entry.has_quarantine_note:
+                store.refuse_quarantined(entry.id)
+        except CacheError as error:
+            if error.reason is Reason.CACHE_UNAVAILABLE:
+                raise
+            state = State.QUARANTINED if error.reason is Reason.QUARANTINED else State.UNREADABLE
+            return replace(summary, state=state, message=str(error))
+        return summary
+
+
+def _model(manifest: Manifest) -> str | None:
+    model = manifest.inputs.get("model")
+    name = model.get("name") if isinstance(model, dict) else model
+    return None if name is None else str(name)
+
+
+class ServiceKeeper:
+    def __init__(self, link: Link) -> None:
+        self._link = replace(link, headers={"Cache-Control": "no-cache"})
+
+    def store(self, namespace: str) -> Store:
+        return ServiceStore(self._link, namespace, _ANSWER_SECONDS)
+
+    def entries(self, namespace: str | None) -> list[Summary]:
+        path = f"namespaces/{namespace}/entries" if namespace else "entries"
+        answer = self._link.call("GET", path, None, _SURVEY_SECONDS)
+        return [_built(Summary, entry) for entry in _field(answer, "entries")]
+
+    def remove(self, namespace: str, entry_id: str) -> None:
+        path = f"namespaces/{namespace}/entries/{entry_id}"
+        self._link.call("DELETE", path, None, _SURVEY_SECONDS)
+
+    def collect(self, policy: Policy, dry_run: bool) -> Collection:
+        asked = asdict(policy) | {"dry_run": dry_run}
+        answer = self._link.call("POST", "gc", asked, _SURVEY_SECONDS)
+        removed = [_built(Removal, removal) for removal in _field(answer, "removed")]
+        return _built(Collection, answer | {"removed": removed})
+
+
+def _field(answer: Any, name: str) -> Any:
+    if not isinstance(answer, dict) or name not in answer:
+        raise CacheError(Reason.CACHE_UNAVAILABLE, "the answer is not a cache service's")
+    return answer[name]
+
+
+def _built(record: type[T], answer: dict[str, Any]) -> T:
+    """A later service may say more."""
+    return record(**{one.name: _field(answer, one.name) for one in fields(record)})

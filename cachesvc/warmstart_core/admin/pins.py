@@ -1,0 +1,27 @@
+"""Pins: for each operator, the holders whose entries retention must keep."""
+
+import json
+
+from warmstart_core.formats import layout
+from warmstart_core.formats.manifest import NAMESPACE
+from warmstart_core.store.bucket import Bucket, reaching, read_small
+from warmstart_core.util.errors import CacheError, Reason
+
+Pin = tuple[str, str]  # a namespace and a holder
+
+
+def decode_pins(data: bytes) -> set[Pin]:
+    try:
+        pins = {(name, holder) for name, holders in json.loads(data).items() for holder in holders}
+        if all(NAMESPACE.fullmatch(name) and layout.HOLDER.fullmatch(one) for name, one in pins):
+            return pins
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        pass
+    raise CacheError(Reason.CORRUPT_ENTRY, "the pins are not lists of holders by namespace")
+
+
+def read_pins(bucket: Bucket) -> set[Pin]:
+    """Unreadable pins raise, so that nothing is removed for want of them."""
+    with reaching(bucket):
+        names = [found.name for found in bucket.list(layout.PINS) if "/." not in found.name]
+    return {pin for name in names for pin in decode_pins(read_small(bucket, name) or b"{}")}

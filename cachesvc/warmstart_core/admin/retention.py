@@ -1,0 +1,130 @@
+"""Removing entries with no lock, beside publishers, readers and other collectors.
+
+docs/format.md gives the order of the steps and why each is safe.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from warmstart_core.admin import GRACE_SECONDS, Collection, Policy, Removal
+from warmstart_core.admin.inventory import Found, Place, Survey, survey
+from warmstart_core.formats import layout
+from warmstart_core.store.bucket import Bucket, reaching
+from warmstart_core.store.entries import BucketStore
+from warmstart_core.util.errors import CacheError
+
+_SETTLE_SECONDS = 2  # for a look-up that beat the unlinking to have noted its use
+
+
+class Collector:
+    def __init__(
+        self,
+        bucket: Bucket,
+        store: Callable[[str], BucketStore],
+        forget: Callable[[str, str], None],
+    ) -> None:
+        """`forget` takes a namespace's launch key out of the index."""
+        self._bucket, self._store, self._forget = bucket, store, forget
+
+    def collect(self, policy: Policy, dry_run: bool) -> Collection:
+        now = time.time()
+        idle_before = now - (GRACE_SECONDS if policy.grace is None else policy.grace)
+        found = survey(self._bucket)
+        doomed = _doomed(found, policy, now, idle_before)
+        if not dry_run:
+            found = self._unlink_all(found, doomed, idle_before)
+            doomed = {
+                place: why
+                for place, why in doomed.items()
+                if (entry := found.entries.get(place))
+                and not entry.launch_key
+                and self.delete(*place, unless_used_since=idle_before)
+            }
+            self._sweep(found, idle_before)
+        kept = [entry for place, entry in found.entries.items() if place not in doomed]
+        removed = [Removal(*place, found.entries[place].size, why) for place, why in doomed.items()]
+        return Collection(removed, len(kept), sum(entry.size for entry in kept))
+
+    def unlink(self, namespace: str, launch_key: str, entry_id: str) -> None:
+        if self._store(namespace).pointed_at(launch_key) == entry_id:
+            with reaching(self._bucket):
+                self._bucket.delete(layout.pointer(namespace, launch_key))
+        self._forget(namespace, launch_key)
+
+    def delete(self, namespace: str, entry_id: str, unless_used_since: float | None = None) -> bool:
+        folder, entry = layout.in_entry(namespace, entry_id), Found(namespace, entry_id)
+        with reaching(self._bucket):
+            parts = {one.name.removeprefix(folder): one for one in self._bucket.list(folder)}
+            for part, listed in parts.items():
+                entry.add(part, listed)
+            if unless_used_since is not None and entry.last_used >= unless_used_since:
+                return False
+            for part in sorted(parts, key=lambda part: part != layout.MANIFEST):
+                self._bucket.delete(folder + part)
+        return True
+
+    def _unlink_all(self, found: Survey, doomed: dict[Place, str], idle_before: float) -> Survey:
+        unlinked = {
+            key: entry_id
+            for key, entry_id in found.dangling.items()
+            if found.pointers[key].modified < idle_before
+        }
+        for entry in (found.entries[place] for place in doomed):
+            if entry.launch_key:
+                unlinked[entry.namespace, entry.launch_key] = entry.id
+        if not unlinked:
+            return found
+        for key, entry_id in unlinked.items():
+            self.unlink(*key, entry_id)
+        time.sleep(_SETTLE_SECONDS)
+        found = survey(self._bucket)
+        self._relink(found, unlinked, idle_before)
+        return found
+
+    def _relink(self, found: Survey, unlinked: dict[Place, str], idle_before: float) -> None:
+        """Give a key back to an entry that was published, used or pinned as we took it."""
+        free = {key for key in unlinked if key not in found.pointers}
+        pinned = {(key[0], unlinked[key]) for key in free & found.pinned_keys}
+        wanted = [
+            entry
+            for place, entry in found.entries.items()
+            if entry.published and not entry.launch_key
+            if entry.last_used >= idle_before or place in pinned
+        ]
+        for entry in sorted(wanted, key=lambda entry: -(entry.published or 0)):
+            with suppress(CacheError):  # it is unreadable, and of no use to anyone
+                store = self._store(entry.namespace)
+                manifest = store.manifest(entry.id)
+                if (key := (entry.namespace, manifest.launch_key)) in free:
+                    free.remove(key)
+                    entry.launch_key = manifest.launch_key
+                    store.point_at(manifest)
+
+    def _sweep(self, found: Survey, idle_before: float) -> None:
+        current = {(e.namespace, e.launch_key) for e in found.entries.values() if e.launch_key}
+        with reaching(self._bucket):
+            for note in found.short_lived:
+                if note.modified < idle_before:
+                    self._bucket.delete(note.name)
+            for (namespace, signature), hint in found.graphs.items():
+                if hint.modified < idle_before:
+                    launch_key = self._store(namespace).key_of_graph(signature)
+                    if (namespace, launch_key) not in current:
+                        self._bucket.delete(hint.name)
+            self._bucket.sweep(layout.ROOT, idle_before)
+
+
+def _doomed(found: Survey, policy: Policy, now: float, idle_before: float) -> dict[Place, str]:
+    doomed = {}
+    size = sum(entry.size for entry in found.entries.values() if entry.launch_key)
+    for place, entry in sorted(found.entries.items(), key=lambda item: item[1].last_used):
+        if entry.pinned or entry.last_used >= idle_before:
+            continue
+        if not entry.launch_key:
+            doomed[place] = "superseded" if entry.published else "abandoned"
+        elif policy.max_age and now - entry.last_used > policy.max_age:
+            doomed[place], size = "age", size - entry.size
+        elif policy.max_size and size > policy.max_size:
+            doomed[place], size = "size", size - entry.size
+    return doomed

@@ -1,0 +1,123 @@
+"""Command-line parsing for all of Warmstart: one-line errors, and a variable for each option."""
+
+import argparse
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from warmstart_core.formats.manifest import NAMESPACE
+from warmstart_core.util.errors import CommandError
+
+_YES, _NO = ("1", "true", "yes"), ("", "0", "false", "no")
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_NUMBER = r"([0-9]{1,15}(?:\.[0-9]+)?) ?"
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str, usage: str | None = None) -> None:
+        super().__init__(
+            prog=f"warmstart {command}",
+            usage=usage,
+            description=description,
+            epilog="Each option is also a variable: WARMSTART_SOME_NAME for --some-name.",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def option(
+        self,
+        flag: str,
+        metavar: str,
+        help: str,
+        *,
+        type: Callable[[str], Any] = str,
+        default: object = None,
+    ) -> None:
+        if default is not None:
+            help += f" (default: {default})"
+        # argparse passes a default that is text through `type`, so variables are checked too.
+        default = os.environ.get(_variable(flag)) or default
+        self.add_argument(flag, metavar=metavar, help=help, type=type, default=default)
+
+    def switch(self, flag: str, help: str) -> None:
+        given = os.environ.get(_variable(flag), "").lower()
+        if given not in (*_YES, *_NO):
+            self.error(f"{_variable(flag)} must be true or false")
+        self.add_argument(flag, help=help, action="store_true", default=given in _YES)
+
+    def error(self, message: str) -> NoReturn:
+        raise CommandError(f"{message} (see {self.prog} --help)")
+
+
+def split_command(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Our own arguments, and the command after `--`."""
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    return arguments[:split], arguments[split + 1 :]
+
+
+def _variable(flag: str) -> str:
+    return "WARMSTART_" + flag.removeprefix("--").replace("-", "_").upper()
+
+
+def one_of(choices: Sequence[str]) -> Callable[[str], str]:
+    def choose(text: str) -> str:
+        for choice in choices:
+            if text.lower() == choice.lower():
+                return choice
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(choices)}")
+
+    return choose
+
+
+def seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < 1e9:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+
+
+def duration(text: str) -> float:
+    if text == "0":
+        return 0
+    if found := re.fullmatch(f"{_NUMBER}([smhd])", text):
+        return float(found[1]) * _SECONDS_IN[found[2]]
+    raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 45s, 30m, 12h or 90d")
+
+
+def size(text: str) -> int:
+    """A bare number is refused: 20 would be taken for bytes, and empty the cache."""
+    if text == "0":
+        return 0
+    if found := re.fullmatch(f"{_NUMBER}([kmgt])(i?)b?", text.lower()):
+        return int(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1))
+    raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500M or 20Gi")
+
+
+def count(text: str) -> int:
+    if text.isdecimal() and int(text) > 0:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+
+
+def port(text: str) -> int:
+    if text.isdecimal() and 0 < int(text) < 65536:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
+
+
+def path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(os.path.expanduser(text)).absolute()
+
+
+def namespace(text: str) -> str:
+    if not NAMESPACE.fullmatch(text):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not 1 to 63 lower-case letters, digits and inner hyphens"
+        )
+    return text

@@ -1,0 +1,1 @@
+"""What is stored or sent, and so must be read by other releases."""

@@ -1,0 +1,120 @@
+"""Blobs: gzipped tar archives of regular files."""
+
+import errno
+import gzip
+import hashlib
+import shutil
+import tarfile
+import zlib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from warmstart_core.formats.manifest import Blob
+from warmstart_core.util.errors import CacheError, Reason, cause
+from warmstart_core.util.files import CHUNK, Readable
+
+MAX_FILES = 200_000  # a real blob has up to a few thousand
+_MAX_DEPTH = 32
+_HEADER_BYTES = 64 << 10  # between two files: tarfile reads a header whole, however long
+# What a name, and not the disk, is to blame for.
+_BAD_NAME = {errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EILSEQ}
+# tarfile lets all of these out of a malformed header.
+_MALFORMED = (tarfile.TarError, zlib.error, EOFError, ValueError, IndexError, RecursionError)
+
+
+def pack(kind: str, name: str, root: Path, files: Collection[str], blob_dir: Path) -> Blob:
+    """Archive `files`, named from `root`, as `blob_dir/<digest>`."""
+    _check_count(name, len(files))
+    blob_dir.mkdir(parents=True, exist_ok=True)
+    packing = blob_dir / "packing"
+    unpacked_size = 0
+    with (
+        packing.open("wb") as raw,
+        gzip.GzipFile("", "wb", compresslevel=3, fileobj=raw, mtime=0) as zipped,
+        tarfile.open(fileobj=zipped, mode="w|") as tar,
+    ):
+        for relative in sorted(files):
+            status = (root / relative).stat()
+            member = tarfile.TarInfo(relative)
+            member.size = status.st_size
+            member.mode = 0o755 if status.st_mode & 0o100 else 0o644
+            with (root / relative).open("rb") as content:
+                tar.addfile(member, content)
+            unpacked_size += member.size
+    with packing.open("rb") as packed:
+        sha256 = hashlib.file_digest(packed, "sha256").hexdigest()
+    size = packing.replace(blob_dir / sha256).stat().st_size
+    return Blob(kind, name, sha256, size, unpacked_size)
+
+
+def copy_verified(blob: Blob, source: Readable, target: BinaryIO | None) -> None:
+    hasher, size = hashlib.sha256(), 0
+    while size <= blob.size and (chunk := source.read(CHUNK)):
+        hasher.update(chunk)
+        if target:
+            target.write(chunk)
+        size += len(chunk)
+    if size != blob.size:
+        raise _corrupt(blob, f"it has {size} bytes, not {blob.size}")
+    if hasher.hexdigest() != blob.sha256:
+        raise _corrupt(blob, "its digest does not match")
+
+
+def unpack(blob: Blob, archive: BinaryIO, root: Path) -> None:
+    """Extract regular files only, none outside `root`, and no more bytes than were declared."""
+    room = blob.unpacked_size
+    stream: Any = _Rationed(gzip.GzipFile(fileobj=archive, mode="rb"))
+    try:
+        with tarfile.open(fileobj=stream, mode="r|") as tar:
+            for count, member in enumerate(iter(tar.next, None), start=1):
+                _check_count(blob.name, count)
+                if not _is_plain(member):
+                    raise _corrupt(blob, f"{member.name[:80]!r} is not a plain relative file")
+                if (room := room - member.size) < 0:
+                    raise _corrupt(blob, "it unpacks to more than its declared size")
+                stream.left = member.size + _HEADER_BYTES
+                _extract(tar, member, root / member.name)
+                tar.members.clear()  # type: ignore[attr-defined]  # it keeps every header
+    except (*_MALFORMED, gzip.BadGzipFile) as error:
+        raise _corrupt(blob, cause(error)) from None
+    except OSError as error:
+        if error.errno in _BAD_NAME:
+            raise _corrupt(blob, cause(error)) from None
+        raise
+
+
+class _Rationed:
+    def __init__(self, source: Readable) -> None:
+        self._source, self.left = source, _HEADER_BYTES
+
+    def read(self, size: int) -> bytes:
+        self.left -= size
+        if self.left < 0:
+            raise ValueError("a header is too long")
+        return self._source.read(size)
+
+
+def _is_plain(member: tarfile.TarInfo) -> bool:
+    parts = member.name.split("/")
+    is_file = member.isreg() and not member.issparse() and member.size >= 0
+    return is_file and len(parts) <= _MAX_DEPTH and not {"", ".", ".."} & set(parts)
+
+
+def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, target: Path) -> None:
+    content = tar.extractfile(member)
+    assert content
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with target.open("xb") as file:
+        shutil.copyfileobj(content, file, CHUNK)
+    target.chmod(0o755 if member.mode & 0o100 else 0o644)
+
+
+def _check_count(name: str, count: int) -> None:
+    if count > MAX_FILES:
+        message = f"the blob {name} is past the limit of {MAX_FILES} files"
+        raise CacheError(Reason.LIMIT_EXCEEDED, message)
+
+
+def _corrupt(blob: Blob, why: str) -> CacheError:
+    return CacheError(Reason.CORRUPT_ENTRY, f"the blob {blob.name} is damaged: {why}")

@@ -1,0 +1,67 @@
+"""What differs between two launch keys' inputs, in the words of whoever starts vLLM."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from warmstart_core.util.digests import digest, shown
+
+Inputs = dict[str, Any]
+
+_PARTS = ("model", "hardware", "arguments", "variables", "software")
+_LEADING_PACKAGES = ("vllm", "torch", "triton", "python")
+_IN_A_SENTENCE = 4
+
+
+def changes(old: Inputs, new: Inputs) -> list[str]:
+    """One phrase each, such as `torch 2.13.0 -> 2.14.1`, the likeliest causes first."""
+    leaves = sorted(_leaves(old, new, ()), key=lambda leaf: _rank(leaf[0]))
+    return [_phrase(*leaf) for leaf in leaves]
+
+
+def distance(old: Inputs, new: Inputs) -> tuple[bool, int, int]:
+    """A new image changes dozens of packages, yet is nearer than another model."""
+    paths = [path for path, *_ in _leaves(old, new, ())]
+    return ("model", "name") in paths, len({path[0] for path in paths}), len(paths)
+
+
+def summary(phrases: list[str]) -> str:
+    more = len(phrases) - _IN_A_SENTENCE
+    return ", ".join(phrases[:_IN_A_SENTENCE]) + (f" and {more} more" if more > 0 else "")
+
+
+def _leaves(
+    old: Any, new: Any, path: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
+    sides: list[Any] = [{} if side is None else side for side in (old, new)]
+    if all(isinstance(side, dict) for side in sides) and any(sides):
+        for name in sorted({*sides[0], *sides[1]}):
+            yield from _leaves(sides[0].get(name), sides[1].get(name), (*path, name))
+    elif path and digest(old) != digest(new):
+        yield path, old, new
+
+
+def _rank(path: tuple[str, ...]) -> tuple[int, int]:
+    if path[0] == "software" and path[-1] in _LEADING_PACKAGES:
+        return 1, _LEADING_PACKAGES.index(path[-1])
+    return (2 * _PARTS.index(path[0]) if path[0] in _PARTS else 2 * len(_PARTS)), 0
+
+
+def _phrase(path: tuple[str, ...], old: Any, new: Any) -> str:
+    part, name = path[0], ".".join(path[1:]) or path[0]
+    if path == ("hardware", "cpu", "flags"):
+        had, has = (set(str(flags or "").split()) for flags in (old, new))
+        flags = [f"+{one}" for one in sorted(has - had)] + [f"-{one}" for one in sorted(had - has)]
+        return f"CPU flags {shown(' '.join(flags))}"
+    if path == ("model", "config"):
+        return "the model's config.json differs"
+    if part == "software":  # a version, and a digest of the package's files
+        old, new = (str(side).split(" ")[0] if side else "absent" for side in (old, new))
+        if old == new:
+            return f"{name} {shown(new)} is another build"
+    prefixes = {"arguments": "--", "hardware": "hardware "}
+    named = {("model", "name"): "model", ("version",): "Warmstart's key version"}
+    return f"{named.get(path, prefixes.get(part, '') + name)} {_value(old)} -> {_value(new)}"
+
+
+def _value(value: object) -> str:
+    return "unset" if value is None else shown(value)

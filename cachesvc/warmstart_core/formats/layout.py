@@ -1,0 +1,47 @@
+"""The names of stored objects, the same in a folder and in S3. See docs/format.md."""
+
+import re
+
+from warmstart_core.formats.manifest import ENTRY_ID, NAMESPACE, SHA256
+
+ROOT = "v1/"
+PINS = f"{ROOT}_pins/"  # no namespace has an underscore
+
+MANIFEST = "manifest.json"
+SIGNATURE = "signature"
+QUARANTINE = "quarantine.json"
+USED = "used"
+
+HOLDER = re.compile(r"[0-9a-f]{32}")
+POD_UID = re.compile(r"[0-9a-f-]{36}")
+
+_IN_NAMESPACE = f"{ROOT}(?P<namespace>{NAMESPACE.pattern})"
+POINTER = re.compile(f"{_IN_NAMESPACE}/keys/(?P<key>{SHA256.pattern})")
+GRAPH = re.compile(f"{_IN_NAMESPACE}/graphs/(?P<signature>{SHA256.pattern})")
+ENTRY_PART = re.compile(f"{_IN_NAMESPACE}/entries/(?P<id>{ENTRY_ID.pattern})/(?P<part>.+)")
+REPORT = re.compile(f"{_IN_NAMESPACE}/reports/{POD_UID.pattern}")
+CLAIM = re.compile(f"{_IN_NAMESPACE}/claims/(?P<holder>{HOLDER.pattern})-(?P<key>{SHA256.pattern})")
+
+
+def pointer(namespace: str, launch_key: str) -> str:
+    return f"{ROOT}{namespace}/keys/{launch_key}"
+
+
+def graph(namespace: str, signature: str) -> str:
+    return f"{ROOT}{namespace}/graphs/{signature}"
+
+
+def in_entry(namespace: str, entry_id: str, part: str = "") -> str:
+    return f"{ROOT}{namespace}/entries/{entry_id}/{part}"
+
+
+def blob(sha256: str) -> str:
+    return f"blobs/{sha256}"
+
+
+def report(namespace: str, pod_uid: str) -> str:
+    return f"{ROOT}{namespace}/reports/{pod_uid}"
+
+
+def claim(namespace: str, holder: str, launch_key: str) -> str:
+    return f"{ROOT}{namespace}/claims/{holder}-{launch_key}"

@@ -1,0 +1,124 @@
+"""The manifest of an entry. docs/format.md specifies it."""
+
+import json
+import re
+from dataclasses import MISSING, asdict, dataclass, field, fields
+from typing import Any, TypeVar, get_origin
+
+from warmstart_core.util.errors import CacheError, Reason, cause
+
+FORMAT = 1
+MAX_MANIFEST_BYTES = 8 << 20  # a real one is about 30 kB
+MAX_BLOBS = 10_000  # one for each graph, rank and variant
+
+# These end up in paths, object keys and URLs.
+NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+ENTRY_ID = re.compile(r"[0-9a-f]{32}")
+SHA256 = re.compile(r"[0-9a-f]{64}")
+_BLOB_NAME = re.compile(r"\w[\w.-]{0,254}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Blob:
+    """One archive: a graph's artifact, or all files of another cache kind."""
+
+    kind: str
+    name: str
+    sha256: str
+    size: int
+    unpacked_size: int
+
+
+@dataclass(frozen=True)
+class Graph:
+    tag: str
+    prefix: str
+    rank: int
+    signature: str
+    blob: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    id: str
+    namespace: str
+    launch_key: str
+    inputs: dict[str, Any]
+    created: str
+    graphs: list[Graph]
+    blobs: list[Blob]
+    checks: list[str]
+    answers: dict[str, Any]
+    cpu: str  # the CPU that the entry's native kernels were built for; empty if it has none
+    processes: list[Any] = field(default_factory=list)  # see processes.py
+    cold_phases: dict[str, Any] = field(default_factory=dict)  # of the start that first compiled
+    # As it was read: a signature covers these bytes, and they keep a later release's fields.
+    _stored: bytes = field(default=b"", init=False, compare=False, repr=False)
+
+    @property
+    def size(self) -> int:
+        return sum(blob.size for blob in self.blobs)
+
+    def has_graph(self, signature: str) -> bool:
+        return any(graph.signature == signature for graph in self.graphs)
+
+    def encode(self) -> bytes:
+        if self._stored:
+            return self._stored
+        document = {name: value for name, value in asdict(self).items() if name != "_stored"}
+        return json.dumps({"format": FORMAT, **document}, indent=1).encode()
+
+    @staticmethod
+    def decode(data: bytes) -> "Manifest":
+        check_manifest_size(len(data))
+        try:
+            document = json.loads(data)
+            if document["format"] > FORMAT:
+                raise CacheError(
+                    Reason.NEWER_FORMAT,
+                    f"the entry has format {document['format']} and this Warmstart reads {FORMAT}",
+                )
+            if max(len(document["blobs"]), len(document["graphs"])) > MAX_BLOBS:
+                message = f"the entry is past the limit of {MAX_BLOBS} blobs"
+                raise CacheError(Reason.LIMIT_EXCEEDED, message)
+            document["graphs"] = [_build(Graph, graph) for graph in document["graphs"]]
+            document["blobs"] = [_build(Blob, blob) for blob in document["blobs"]]
+            manifest = _build(Manifest, document)
+            manifest._check_values()
+        except KeyError as error:
+            raise CacheError(Reason.CORRUPT_ENTRY, f"the manifest lacks {error}") from None
+        except (ValueError, TypeError, RecursionError) as error:
+            message = f"the manifest is malformed: {cause(error)}"
+            raise CacheError(Reason.CORRUPT_ENTRY, message) from None
+        object.__setattr__(manifest, "_stored", data)
+        return manifest
+
+    def _check_values(self) -> None:
+        names = [(ENTRY_ID, self.id), (NAMESPACE, self.namespace), (SHA256, self.launch_key)]
+        names += [(SHA256, graph.signature) for graph in self.graphs]
+        for blob in self.blobs:
+            names += [(SHA256, blob.sha256), (_BLOB_NAME, blob.name)]
+            if not all(0 <= size < 1 << 60 for size in (blob.size, blob.unpacked_size)):
+                raise ValueError("a blob's size is out of range")
+        for pattern, name in names:
+            if not pattern.fullmatch(name):
+                raise ValueError(f"{name[:80]!r} is not a valid name")
+
+
+def check_manifest_size(size: int) -> None:
+    if size > MAX_MANIFEST_BYTES:
+        message = f"the manifest is past the limit of {MAX_MANIFEST_BYTES >> 20} MiB"
+        raise CacheError(Reason.LIMIT_EXCEEDED, message)
+
+
+Record = TypeVar("Record", Blob, Graph, Manifest)
+
+
+def _build(record: type[Record], document: dict[str, Any]) -> Record:
+    """Fields that this version does not know are ignored, so that later ones can add some."""
+    known = [one for one in fields(record) if one.init]
+    known = [one for one in known if one.name in document or one.default_factory is MISSING]
+    for one in known:
+        if type(document[one.name]) is not (get_origin(one.type) or one.type):
+            raise TypeError(f"{one.name} has the wrong type")
+    return record(**{one.name: document[one.name] for one in known})

@@ -1,0 +1,116 @@
+"""The report of a start: what happened and why. docs/reports.md specifies it."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from warmstart_core.formats.phases import checked_phases, checked_seconds
+from warmstart_core.util.errors import CacheError, CommandError, cause
+from warmstart_core.util.files import check_writable, write_json
+from warmstart_core.util.log import say
+
+VERSION = 1
+MAX_REPORT_BYTES = 1 << 20  # a real one is about 15 kB
+
+
+class Outcome(StrEnum):
+    HIT = "hit"
+    PARTIAL = "partial"
+    MISS = "miss"
+    BYPASS = "bypass"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+@dataclass
+class Report:
+    outcome: Outcome
+    reason: str  # a Reason, unless a later release wrote it
+    message: str
+    published: bool = False
+    launch_key: str | None = None
+    time: str = field(default_factory=now)
+    ready_seconds: float | None = None
+    saved_seconds: float | None = None
+    phases: dict[str, float] = field(default_factory=dict)
+    pod_phases: dict[str, float] = field(default_factory=dict)
+    graphs: list[dict[str, Any]] = field(default_factory=list)
+    kinds: dict[str, dict[str, int]] = field(default_factory=dict)
+    late_files: dict[str, int] = field(default_factory=dict)
+    differences: list[str] = field(default_factory=list)
+    inputs: dict[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def bypass(why: CacheError) -> "Report":
+        return Report(Outcome.BYPASS, why.reason, str(why))
+
+    @staticmethod
+    def of(document: Any) -> "Report":
+        """Raises ValueError. Any pod can send one, so nothing in it is taken on trust."""
+        if not isinstance(document, dict) or "outcome" not in document:
+            raise ValueError("it has no outcome")
+        if document.get("version") != VERSION:
+            raise ValueError(f"its version is not {VERSION}, which this Warmstart reads")
+        report = Report(Outcome(document["outcome"]), "", "")
+        for name, default in vars(report).copy().items():
+            if name != "outcome" and (value := document.get(name)) is not None:
+                setattr(report, name, _checked(name, value, default))
+        return report
+
+    @property
+    def total_seconds(self) -> float:
+        return round((self.ready_seconds or 0) + sum(self.pod_phases.values()), 2)
+
+    @property
+    def all_phases(self) -> dict[str, float]:
+        return self.pod_phases | (self.phases or {"other": self.ready_seconds or 0})
+
+    def __str__(self) -> str:
+        reason = "" if self.outcome is Outcome.HIT else f" ({self.reason})"
+        ready = "" if self.ready_seconds is None else f"; ready in {self.ready_seconds:.1f} s"
+        return f"{self.outcome}{reason}, {self.message}{ready}"
+
+    def document(self) -> dict[str, Any]:
+        return {"version": VERSION, **asdict(self)}
+
+    def encode(self) -> bytes:
+        return json.dumps(self.document()).encode()
+
+    def write(self, path: Path | None) -> None:
+        if path:
+            try:
+                write_json(path, self.document())
+            except OSError as error:
+                say(f"cannot write the report {path}: {cause(error)}")
+
+
+def _checked(name: str, value: Any, default: Any) -> Any:
+    if name.endswith("_seconds"):
+        return checked_seconds(value)
+    if name.endswith("phases"):
+        return checked_phases(value)
+    items = {"graphs": dict, "differences": str}.get(name)
+    kind: Any = str if default is None else type(default)
+    if not isinstance(value, kind) or (
+        items and not all(isinstance(item, items) for item in value)
+    ):
+        raise ValueError(f"its {name} has the wrong type")
+    if name == "time" and datetime.fromisoformat(value).tzinfo is None:
+        raise ValueError("its time has no zone")
+    return value
+
+
+def clear_report(path: Path) -> None:
+    """An earlier start's report must not pass for this one's; and a bad path fails early."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        raise CommandError(f"cannot write the report {path}: it is not a plain file")
+    try:
+        check_writable(path.parent)
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise CommandError(f"cannot write the report {path}: {cause(error)}") from None

@@ -1,0 +1,41 @@
+"""Where entries are kept: a folder, or a cache service."""
+
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from warmstart_core.formats.manifest import Manifest
+from warmstart_core.util.files import Readable
+
+ANSWER_SECONDS = 4  # for a look-up, or a download's first byte: vLLM's imports take longer
+SEARCH_SECONDS = 30  # for the nearest entry, which no start waits for
+
+
+class Store(Protocol):
+    """One namespace's entries. Every method raises CacheError, and nothing else, on trouble."""
+
+    def lookup(self, launch_key: str) -> Manifest:
+        """The key's newest entry, unless it is quarantined."""
+
+    def find(self, signature: str) -> Manifest:
+        """A current entry, of any launch key, that has a graph of this signature."""
+
+    def nearest(self, inputs: dict[str, Any]) -> Manifest:
+        """The current entry whose launch key's inputs are most like these."""
+
+    def manifest(self, entry_id: str) -> Manifest: ...
+
+    def open_blob(self, entry_id: str, sha256: str) -> AbstractContextManager[Readable]:
+        """The stored bytes. The caller checks their digest."""
+
+    def put_blob(self, entry_id: str, sha256: str, content: Readable, size: int) -> None: ...
+
+    def commit(self, manifest: Manifest) -> None:
+        """Make the entry its key's newest. All of its blobs must have been put."""
+
+    def quarantine(self, entry_id: str, why: str) -> None:
+        """Hide the entry from look-ups for a while."""
+
+    def try_writing(self) -> None:
+        """It leaves nothing behind."""
+
+    def send_report(self, report: bytes) -> None: ...

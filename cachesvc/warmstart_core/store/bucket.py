@@ -1,0 +1,59 @@
+"""Named objects, as a folder or S3 keeps them."""
+
+import io
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import NamedTuple, Protocol
+
+from warmstart_core.formats.manifest import MAX_MANIFEST_BYTES
+from warmstart_core.util.errors import CacheError, Reason, cause
+from warmstart_core.util.files import Readable
+
+
+class Listed(NamedTuple):
+    name: str
+    size: int
+    modified: float
+
+
+class Bucket(Protocol):
+    """Methods raise FileNotFoundError for a missing object and OSError on trouble."""
+
+    def open(self, name: str) -> AbstractContextManager[Readable]: ...
+
+    def size(self, name: str) -> int: ...
+
+    def put(self, name: str, content: Readable) -> None:
+        """The object appears whole, or not at all if `content` raises."""
+
+    def list(self, folder: str) -> Iterator[Listed]:
+        """At any depth. `folder` ends with a slash."""
+
+    def delete(self, name: str) -> None:
+        """A missing object is no error."""
+
+    def sweep(self, folder: str, before: float) -> None:
+        """Drop what is left of puts that never ended, and have not moved since then."""
+
+
+@contextmanager
+def reaching(bucket: Bucket) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"cannot use {bucket}: {cause(error)}"
+        raise CacheError(Reason.CACHE_UNAVAILABLE, message) from error
+
+
+def read_small(bucket: Bucket, name: str) -> bytes | None:
+    with reaching(bucket):
+        try:
+            with bucket.open(name) as content:
+                return content.read(MAX_MANIFEST_BYTES + 1)
+        except FileNotFoundError:
+            return None
+
+
+def write_small(bucket: Bucket, name: str, data: bytes) -> None:
+    with reaching(bucket):
+        bucket.put(name, io.BytesIO(data))

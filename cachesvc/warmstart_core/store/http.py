@@ -1,0 +1,140 @@
+"""Requests to the cache service: TLS, the token, deadlines and refusals."""
+
+import json
+import re
+import ssl
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from pathlib import Path
+from typing import Any
+from urllib.parse import SplitResult
+
+from warmstart_core.util.deadline import within
+from warmstart_core.util.errors import CacheError, Reason, cause
+from warmstart_core.util.files import CHUNK, Readable, read_text
+
+# For one socket operation. Callers put a deadline on each whole step.
+_SILENCE_SECONDS = 30
+_CONNECT_SECONDS = 10  # even where the answer may take an hour
+_GO_AHEAD = b"HTTP/1.1 100"
+
+
+@dataclass(frozen=True)
+class Link:
+    """The token and the CA are read for each request, since both change under a running pod."""
+
+    url: SplitResult
+    token_file: Path | None = None
+    read_ca: Callable[[], str] = str  # empty for the system's CAs
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    @contextmanager
+    def get(self, path: str, answer_seconds: float) -> Iterator[Readable]:
+        with closing(self._connection(_SILENCE_SECONDS)) as connection:
+            what = f"the answer of the cache service at {self.url.geturl()}"
+            response = within(answer_seconds, what, lambda: self._ask(connection, "GET", path))
+            with response:
+                yield _Body(response, self._unavailable)
+
+    def put(self, path: str, body: Readable | bytes, size: int) -> None:
+        with closing(self._connection(_SILENCE_SECONDS)) as connection:
+            self._ask(connection, "PUT", path, body, size).close()
+
+    def call(self, method: str, path: str, document: object, seconds: float) -> Any:
+        data = b"" if document is None else json.dumps(document).encode()
+        with closing(self._connection(min(seconds, _CONNECT_SECONDS))) as connection:
+            try:
+                connection.connect()
+            except OSError as error:
+                raise self._unavailable(cause(error)) from error
+            connection.sock.settimeout(seconds)
+            with self._ask(connection, method, path, data, len(data)) as response:
+                answer = _Body(response, self._unavailable).read()
+        try:
+            return json.loads(answer or b"{}")
+        except ValueError:
+            raise self._unavailable("its answer is not JSON") from None
+
+    def _connection(self, silence: float) -> HTTPConnection:
+        if self.url.scheme == "http":
+            return HTTPConnection(self.url.netloc, timeout=silence, blocksize=CHUNK)
+        try:
+            context = ssl.create_default_context(cadata=_certificates(self.read_ca()))
+        except (OSError, ValueError) as error:
+            raise self._unavailable(f"cannot read its CA: {cause(error)}") from None
+        return HTTPSConnection(self.url.netloc, timeout=silence, blocksize=CHUNK, context=context)
+
+    def _ask(
+        self,
+        connection: HTTPConnection,
+        method: str,
+        path: str,
+        body: Readable | bytes = b"",
+        size: int = 0,
+    ) -> HTTPResponse:
+        headers = {**self.headers, **self._authorization()}
+        if method != "GET":
+            headers["Content-Length"] = str(size)
+        if size:  # so that a refusal comes before the upload, and not after it
+            headers |= {"Expect": "100-continue", "Content-Type": "application/octet-stream"}
+        try:
+            connection.request(method, f"{self.url.path.rstrip('/')}/v1/{path}", None, headers)
+            response = HTTPResponse(connection.sock, method=method)
+            if size and response.fp.peek(len(_GO_AHEAD)).startswith(_GO_AHEAD):
+                connection.send(body)
+            response.begin()
+            if response.status not in (200, 204):
+                with response:
+                    raise self._refusal(response)
+        except (OSError, HTTPException) as error:
+            raise self._unavailable(cause(error)) from error
+        return response
+
+    def _authorization(self) -> dict[str, str]:
+        if self.token_file is None:
+            return {}
+        try:
+            token = read_text(self.token_file).strip()
+            if not re.fullmatch(r"[!-~]+", token):
+                raise ValueError("it must hold one word, in ASCII")
+        except (OSError, ValueError) as error:
+            message = f"cannot read the token in {self.token_file}: {cause(error)}"
+            raise CacheError(Reason.ACCESS_DENIED, message) from None
+        return {"Authorization": f"Bearer {token}"}
+
+    def _refusal(self, response: HTTPResponse) -> CacheError:
+        try:
+            document = json.loads(response.read(CHUNK))
+            return CacheError(Reason(document["reason"]), str(document["message"]))
+        except (ValueError, TypeError, KeyError):
+            return self._unavailable(f"it answered {response.status} {response.reason}")
+
+    def _unavailable(self, why: str) -> CacheError:
+        message = f"cannot use the cache service at {self.url.geturl()}: {why}"
+        return CacheError(Reason.CACHE_UNAVAILABLE, message)
+
+
+def _certificates(text: str) -> str | None:
+    """Bundles have comments outside ASCII, which `ssl` refuses in text."""
+    found = re.findall(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", text)
+    if text.strip() and not found:
+        raise ValueError("it holds no PEM certificate")
+    return "\n".join(found) or None
+
+
+class _Body:
+    """Tells a cut connection from a short blob, and from the reader's own errors."""
+
+    def __init__(self, response: HTTPResponse, unavailable: Callable[[str], CacheError]) -> None:
+        self._response, self._unavailable = response, unavailable
+
+    def read(self, size: int = -1, /) -> bytes:
+        try:
+            data = self._response.read(None if size < 0 else size)
+        except (OSError, HTTPException) as error:
+            raise self._unavailable(f"the download broke off: {cause(error)}") from error
+        if self._response.length and len(data) < size:
+            raise self._unavailable("the download was cut short")
+        return data

@@ -1,0 +1,58 @@
+"""A namespace's entries behind the cache service."""
+
+import json
+from contextlib import AbstractContextManager
+from typing import Any
+
+from warmstart_core.formats.manifest import MAX_MANIFEST_BYTES, Manifest
+from warmstart_core.store import ANSWER_SECONDS, SEARCH_SECONDS
+from warmstart_core.store.http import Link
+from warmstart_core.util.files import Readable
+
+HOLDER_HEADER = "Warmstart-Holder"
+
+
+class ServiceStore:
+    def __init__(self, link: Link, namespace: str, answer_seconds: float = ANSWER_SECONDS) -> None:
+        self._link, self._base = link, f"namespaces/{namespace}"
+        self._answer_seconds = answer_seconds
+
+    def lookup(self, launch_key: str) -> Manifest:
+        return self._manifest_at(f"keys/{launch_key}")
+
+    def find(self, signature: str) -> Manifest:
+        return self._manifest_at(f"graphs/{signature}")
+
+    def nearest(self, inputs: dict[str, Any]) -> Manifest:
+        found = self._link.call("POST", f"{self._base}/nearest", inputs, SEARCH_SECONDS)
+        return Manifest.decode(json.dumps(found).encode())
+
+    def manifest(self, entry_id: str) -> Manifest:
+        return self._manifest_at(f"entries/{entry_id}/manifest")
+
+    def open_blob(self, entry_id: str, sha256: str) -> AbstractContextManager[Readable]:
+        return self._get(f"entries/{entry_id}/blobs/{sha256}")
+
+    def put_blob(self, entry_id: str, sha256: str, content: Readable, size: int) -> None:
+        self._link.put(f"{self._base}/entries/{entry_id}/blobs/{sha256}", content, size)
+
+    def commit(self, manifest: Manifest) -> None:
+        data = manifest.encode()
+        self._link.put(f"{self._base}/entries/{manifest.id}/manifest", data, len(data))
+
+    def quarantine(self, entry_id: str, why: str) -> None:
+        data = why.encode()
+        self._link.put(f"{self._base}/entries/{entry_id}/quarantine", data, len(data))
+
+    def try_writing(self) -> None:
+        self._link.put(f"{self._base}/probe", b"", 0)
+
+    def send_report(self, report: bytes) -> None:
+        self._link.put(f"{self._base}/reports", report, len(report))
+
+    def _manifest_at(self, path: str) -> Manifest:
+        with self._get(path) as content:
+            return Manifest.decode(content.read(MAX_MANIFEST_BYTES + 1))
+
+    def _get(self, path: str) -> AbstractContextManager[Readable]:
+        return self._link.get(f"{self._base}/{path}", self._answer_seconds)

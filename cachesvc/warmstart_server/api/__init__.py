@@ -1,0 +1,1 @@
+"""The HTTP routes. docs/reference/api.md lists them."""

@@ -1,0 +1,66 @@
+"""The routes of `warmstart cache` and of the operator. docs/service.md lists them."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from anyio import to_thread
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, Field, ValidationError
+
+from warmstart_core.admin import Policy
+from warmstart_core.util.errors import Reason
+from warmstart_server.api.parameters import (
+    ENTRIES,
+    ENTRY,
+    EntryId,
+    Namespace,
+    Pinner,
+    Reader,
+    Remover,
+)
+from warmstart_server.api.uploads import small_body
+from warmstart_server.catalog import Catalog
+from warmstart_server.security.access import RefusalError
+
+
+class _Collect(BaseModel, extra="forbid"):
+    max_age: Annotated[float, Field(ge=0)] | None = None
+    max_size: Annotated[int, Field(ge=0)] | None = None
+    grace: Annotated[float, Field(ge=0)] | None = None
+    dry_run: bool = False
+
+
+def upkeep(catalog: Catalog) -> APIRouter:
+    routes = APIRouter()
+
+    def listed(namespace: str | None) -> dict[str, Any]:
+        return {"entries": [asdict(entry) for entry in catalog.keeper.entries(namespace)]}
+
+    @routes.get("/entries")
+    def list_all(_: Reader) -> dict[str, Any]:
+        return listed(None)
+
+    @routes.get(ENTRIES)
+    def list_namespace(_: Reader, namespace: Namespace) -> dict[str, Any]:
+        return listed(namespace)
+
+    @routes.delete(ENTRY, status_code=204)
+    def remove(_: Remover, namespace: Namespace, entry_id: EntryId) -> None:
+        catalog.keeper.remove(namespace, entry_id)
+
+    @routes.post("/gc")
+    async def collect(_: Remover, request: Request) -> dict[str, Any]:
+        try:  # not as a parameter: FastAPI would read a stranger's body before asking who it is
+            asked = _Collect.model_validate_json(await small_body(request) or b"{}")
+        except ValidationError as error:
+            first = error.errors()[0]
+            message = f"cannot read the request: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+            raise RefusalError(400, Reason.UNSUPPORTED_COMMAND, message) from None
+        policy = Policy(asked.max_age, asked.max_size, asked.grace)
+        return asdict(await to_thread.run_sync(catalog.collect, policy, asked.dry_run))
+
+    @routes.put("/pins", status_code=204)
+    async def pin(operator: Pinner, request: Request) -> None:
+        await to_thread.run_sync(catalog.set_pins, operator.name, await small_body(request))
+
+    return routes

@@ -1,0 +1,120 @@
+"""The routes that agents use. docs/service.md lists them."""
+
+import logging
+
+from anyio import to_thread
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.types import Send
+
+from warmstart_core.formats.manifest import Manifest
+from warmstart_core.util.errors import CacheError, Reason
+from warmstart_server.api.parameters import (
+    ENTRY,
+    Digest,
+    EntryId,
+    Holder,
+    Namespace,
+    Reader,
+    Writer,
+)
+from warmstart_server.api.uploads import Uploads, VerifiedBody, declared_size, small_body
+from warmstart_server.catalog import Catalog
+from warmstart_server.catalog.blob_cache import Download, Downloads
+from warmstart_server.catalog.usage import Usage
+from warmstart_server.metrics import Metrics
+from warmstart_server.security.access import Action, Caller
+
+_MAX_NOTE_BYTES = 4096
+
+_log = logging.getLogger(__name__)
+
+
+def reading(catalog: Catalog, downloads: Downloads, usage: Usage, metrics: Metrics) -> APIRouter:
+    routes = APIRouter()
+
+    def used(manifest: Manifest, caller: Caller, holder: str | None) -> Response:
+        namespace = manifest.namespace
+        usage.note_use(namespace, manifest.id)
+        if holder:
+            may_write = caller.may(Action.WRITE, namespace)
+            usage.note_holder(namespace, holder, manifest.launch_key, may_write)
+        return Response(manifest.encode(), media_type="application/json")
+
+    @routes.get("/namespaces/{namespace}/keys/{launch_key}")
+    def lookup(
+        caller: Reader, namespace: Namespace, launch_key: Digest, holder: Holder = None
+    ) -> Response:
+        return used(catalog.lookup(namespace, launch_key), caller, holder)
+
+    @routes.get("/namespaces/{namespace}/graphs/{signature}")
+    def find(
+        caller: Reader, namespace: Namespace, signature: Digest, holder: Holder = None
+    ) -> Response:
+        return used(catalog.find(namespace, signature), caller, holder)
+
+    @routes.get(ENTRY + "/manifest")
+    def get_manifest(_: Reader, namespace: Namespace, entry_id: EntryId) -> Response:
+        manifest = catalog.store(namespace).manifest(entry_id)
+        return Response(manifest.encode(), media_type="application/json")
+
+    @routes.get(ENTRY + "/blobs/{sha256}")
+    async def get_blob(
+        _: Reader, namespace: Namespace, entry_id: EntryId, sha256: Digest, request: Request
+    ) -> Response:
+        # A check or an export reads what is really stored, and does not count as a use.
+        afresh = request.headers.get("cache-control") == "no-cache"
+        download = await downloads.open((namespace, entry_id, sha256), afresh)
+        if not afresh:
+            usage.note_use(namespace, entry_id)
+        metrics.blob_bytes.labels("sent").inc(download.size)
+        return _BlobResponse(download, metrics)
+
+    return routes
+
+
+def writing(catalog: Catalog, uploads: Uploads, metrics: Metrics) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.put(ENTRY + "/blobs/{sha256}", status_code=204)
+    async def put_blob(
+        _: Writer, namespace: Namespace, entry_id: EntryId, sha256: Digest, request: Request
+    ) -> None:
+        size, body = declared_size(request), VerifiedBody(request.stream(), sha256)
+        with uploads.admit(size):
+            await to_thread.run_sync(
+                catalog.store(namespace).put_blob, entry_id, sha256, body, size
+            )
+        metrics.blob_bytes.labels("received").inc(size)
+
+    @routes.put(ENTRY + "/manifest", status_code=204)
+    async def commit(
+        _: Writer, namespace: Namespace, entry_id: EntryId, request: Request, holder: Holder = None
+    ) -> None:
+        manifest = Manifest.decode(await small_body(request))
+        if (manifest.namespace, manifest.id) != (namespace, entry_id):
+            raise CacheError(Reason.CORRUPT_ENTRY, "the manifest is for another namespace or entry")
+        await to_thread.run_sync(catalog.commit, manifest, holder)
+
+    @routes.put(ENTRY + "/quarantine", status_code=204)
+    async def quarantine(
+        _: Writer, namespace: Namespace, entry_id: EntryId, request: Request
+    ) -> None:
+        why = (await small_body(request))[:_MAX_NOTE_BYTES].decode(errors="replace")
+        await to_thread.run_sync(catalog.quarantine, namespace, entry_id, why)
+
+    return routes
+
+
+class _BlobResponse(StreamingResponse):
+    def __init__(self, download: Download, metrics: Metrics) -> None:
+        headers = {"Content-Length": str(download.size)}
+        super().__init__(download.pieces, headers=headers, media_type="application/gzip")
+        self._metrics = metrics
+
+    async def stream_response(self, send: Send) -> None:
+        try:
+            await super().stream_response(send)
+        except CacheError as error:  # the connection is closed, and the agent sees a short body
+            self._metrics.errors.labels("store").inc()
+            _log.error("%s", error)

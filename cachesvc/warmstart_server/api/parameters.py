@@ -1,0 +1,40 @@
+"""What the routes share: their parameters, and the check of who is asking."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Header, Path, Request
+
+from warmstart_core.formats.layout import HOLDER, POD_UID
+from warmstart_core.formats.manifest import ENTRY_ID, NAMESPACE, SHA256
+from warmstart_core.store.service import HOLDER_HEADER
+from warmstart_server.security.access import Action, Caller, Gate, forbidden
+
+Namespace = Annotated[str, Path(pattern=f"^{NAMESPACE.pattern}$")]
+EntryId = Annotated[str, Path(pattern=f"^{ENTRY_ID.pattern}$")]
+Digest = Annotated[str, Path(pattern=f"^{SHA256.pattern}$")]
+PodUid = Annotated[str, Path(pattern=f"^{POD_UID.pattern}$")]
+Holder = Annotated[str | None, Header(alias=HOLDER_HEADER, pattern=f"^{HOLDER.pattern}$")]
+
+ENTRIES = "/namespaces/{namespace}/entries"
+ENTRY = ENTRIES + "/{entry_id}"
+
+
+def _needs(action: Action) -> Any:
+    """In the path's namespace or, if it has none, in all."""
+
+    def check(request: Request) -> Caller:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        gate: Gate = request.app.state.gate
+        caller = gate.identify(token.strip() if scheme.lower() == "bearer" else "")
+        if not caller.may(action, namespace := request.path_params.get("namespace")):
+            raise forbidden(action, namespace)
+        return caller
+
+    return Depends(check)
+
+
+Reader = Annotated[Caller, _needs(Action.READ)]
+Writer = Annotated[Caller, _needs(Action.WRITE)]
+Remover = Annotated[Caller, _needs(Action.REMOVE)]
+ReportReader = Annotated[Caller, _needs(Action.FOLLOW)]
+Pinner = Annotated[Caller, _needs(Action.PIN)]

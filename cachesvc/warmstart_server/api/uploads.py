@@ -1,0 +1,88 @@
+"""Requests' bodies: their limits, and a blob's as a file that a worker thread can read."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+
+from anyio import from_thread
+from starlette.requests import Request
+
+from warmstart_core.formats.manifest import check_manifest_size
+from warmstart_core.util.errors import CacheError, Reason
+from warmstart_server.security.access import RefusalError
+
+_SILENCE_SECONDS = 30  # a publisher that has vanished must not keep its place
+
+
+class Uploads:
+    """Use it from the event loop only."""
+
+    def __init__(self, most_bytes: int, most_at_once: int) -> None:
+        self._most_bytes, self._most_at_once, self._running = most_bytes, most_at_once, 0
+
+    @contextmanager
+    def admit(self, size: int) -> Iterator[None]:
+        if size > self._most_bytes:
+            message = f"a blob of {size} bytes is past --max-blob-size, {self._most_bytes}"
+            raise RefusalError(413, Reason.LIMIT_EXCEEDED, message)
+        if self._running >= self._most_at_once:
+            message = f"the service is at its limit of {self._most_at_once} uploads, --max-uploads"
+            raise RefusalError(429, Reason.LIMIT_EXCEEDED, message)
+        self._running += 1
+        try:
+            yield
+        finally:
+            self._running -= 1
+
+
+def declared_size(request: Request) -> int:
+    """The HTTP server holds a body to this, so a limit can be applied before reading it."""
+    if "transfer-encoding" in request.headers:
+        raise RefusalError(411, Reason.LIMIT_EXCEEDED, "a body needs a Content-Length")
+    return int(request.headers.get("content-length", 0))
+
+
+async def small_body(request: Request) -> bytes:
+    check_manifest_size(declared_size(request))
+    body, chunks = bytearray(), request.stream()
+    while (chunk := await _next(chunks)) is not None:
+        body += chunk
+    return bytes(body)
+
+
+async def _next(chunks: AsyncIterator[bytes]) -> bytes | None:
+    try:
+        async with asyncio.timeout(_SILENCE_SECONDS):
+            return await anext(chunks, None)
+    except TimeoutError:
+        message = f"the upload was silent for {_SILENCE_SECONDS} s"
+        raise RefusalError(408, Reason.LIMIT_EXCEEDED, message) from None
+
+
+class VerifiedBody:
+    """Raises at the end of a body with the wrong digest, so that the store never keeps it."""
+
+    def __init__(self, chunks: AsyncIterator[bytes], sha256: str) -> None:
+        self._chunks, self._sha256 = chunks, sha256
+        self._hasher = hashlib.sha256()
+        self._buffer = bytearray()
+        self._ended = False
+
+    def read(self, size: int = -1, /) -> bytes:
+        """Short only at the end, as boto3 expects of a file."""
+        while not self._ended and (size < 0 or len(self._buffer) <= size):
+            self._fill()
+        taken = bytes(memoryview(self._buffer)[: None if size < 0 else size])
+        del self._buffer[: len(taken)]
+        return taken
+
+    def _fill(self) -> None:
+        chunk = from_thread.run(_next, self._chunks)
+        if chunk is not None:
+            self._hasher.update(chunk)
+            self._buffer += chunk
+        elif self._hasher.hexdigest() == self._sha256:
+            self._ended = True
+        else:
+            raise CacheError(Reason.CORRUPT_ENTRY, "the blob's digest does not match its name")

@@ -1,0 +1,143 @@
+"""Signed entries in the bucket, found through the index where there is one."""
+
+import logging
+import threading
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+
+from cachetools import TTLCache, cached
+
+from warmstart_core.admin import Collection, Policy
+from warmstart_core.admin.admins import BucketKeeper
+from warmstart_core.admin.inventory import survey
+from warmstart_core.admin.pins import decode_pins
+from warmstart_core.formats import layout
+from warmstart_core.formats.key_diff import Inputs
+from warmstart_core.formats.manifest import Manifest
+from warmstart_core.store.bucket import Bucket, read_small, write_small
+from warmstart_core.store.entries import BucketStore, having_graph
+from warmstart_core.store.nearest import nearest_key
+from warmstart_core.util.digests import digest
+from warmstart_core.util.errors import CacheError, Reason
+from warmstart_server.catalog.index import Index
+from warmstart_server.metrics import Metrics
+from warmstart_server.security.signing import Keyring
+
+_ABSENT = (Reason.NO_ENTRY, Reason.QUARANTINED, Reason.NEWER_FORMAT)
+_REJECTED = (Reason.UNTRUSTED, Reason.CORRUPT_ENTRY)
+
+_INPUTS_BYTES, _INPUTS_SECONDS = 4 << 20, 60  # replicas miss together, and then share one search
+
+_log = logging.getLogger(__name__)
+
+
+class Catalog:
+    def __init__(
+        self,
+        bucket: Bucket,
+        keyring: Keyring,
+        index: Index | None,
+        policy: Policy,
+        metrics: Metrics,
+    ) -> None:
+        self._bucket, self._keyring, self._index = bucket, keyring, index
+        self._policy, self._metrics = policy, metrics
+        self._one_collector = threading.Lock()  # only to save work
+        known: TTLCache[object, Inputs] = TTLCache(
+            _INPUTS_BYTES, _INPUTS_SECONDS, getsizeof=lambda inputs: len(str(inputs))
+        )
+        self._inputs = cached(known, lock=threading.Lock())(self._read_inputs)
+        self.keeper = BucketKeeper(bucket, keyring, self._forget)
+
+    def store(self, namespace: str) -> BucketStore:
+        return self.keeper.store(namespace)
+
+    def probe(self) -> None:
+        """Raises CacheError if the bucket cannot be read."""
+        self.store("default").pointed_at("0" * 64)
+
+    def lookup(self, namespace: str, launch_key: str) -> Manifest:
+        if self._index and (manifest := self._index.get(namespace, launch_key)):
+            self._metrics.lookups.labels("index").inc()
+            return manifest
+        try:
+            manifest = self.store(namespace).lookup(launch_key)
+        except CacheError as error:
+            self._metrics.lookups.labels("absent" if error.reason in _ABSENT else "error").inc()
+            if error.reason in _REJECTED:
+                self._metrics.rejections.labels("store").inc()
+                _log.warning("refusing %s/%s: %s", namespace, launch_key[:12], error)
+            raise
+        self._metrics.lookups.labels("store").inc()
+        if self._index:
+            self._index.refill(manifest)
+        return manifest
+
+    def find(self, namespace: str, signature: str) -> Manifest:
+        lookup = partial(self.lookup, namespace)
+        if self._index and (launch_key := self._index.key_of_graph(namespace, signature)):
+            with suppress(CacheError):  # the bucket may know of a newer one
+                return having_graph(signature, launch_key, lookup)
+        manifest = having_graph(signature, self.store(namespace).key_of_graph(signature), lookup)
+        if self._index:
+            self._index.put_graphs(manifest)
+        return manifest
+
+    def nearest(self, namespace: str, inputs: Inputs) -> Manifest:
+        launch_key = nearest_key(self._bucket, namespace, inputs, partial(self._inputs, namespace))
+        return self.store(namespace).lookup(launch_key)
+
+    def _read_inputs(self, namespace: str, launch_key: str) -> Inputs:
+        return self.store(namespace).lookup(launch_key).inputs
+
+    def commit(self, manifest: Manifest, holder: str | None) -> None:
+        store = self.store(manifest.namespace)
+        if holder:
+            store.claim(holder, manifest.launch_key)
+        store.commit(manifest)
+        self._metrics.publishes.inc()
+        if self._index:
+            self._index.put(manifest)
+            self._index.put_graphs(manifest)
+
+    def quarantine(self, namespace: str, entry_id: str, why: str) -> None:
+        store = self.store(namespace)
+        launch_key = store.manifest(entry_id).launch_key
+        store.quarantine(entry_id, why)
+        self._metrics.quarantines.inc()
+        self._forget(namespace, launch_key)
+
+    def set_pins(self, operator: str, pins: bytes) -> None:
+        decode_pins(pins)
+        name = layout.PINS + digest(operator)[:32]
+        if read_small(self._bucket, name) != pins:
+            write_small(self._bucket, name, pins)
+
+    def collect(self, asked: Policy, dry_run: bool = False) -> Collection:
+        given = {name: value for name, value in asdict(asked).items() if value is not None}
+        with self._one_collector:
+            done = self.keeper.collect(Policy(**asdict(self._policy) | given), dry_run)
+            if dry_run:
+                return done
+            done.signed_anew = self._sign_anew() if self._keyring.has_old_keys else 0
+        self._metrics.stored_entries.set(done.kept_entries)
+        self._metrics.stored_bytes.set(done.kept_bytes)
+        for removal in done.removed:
+            self._metrics.evictions.labels(removal.why).inc()
+            _log.info("removed entry %s/%s: %s", removal.namespace, removal.id, removal.why)
+        return done
+
+    def _sign_anew(self) -> int:
+        count = 0
+        for namespace, entry_id in survey(self._bucket).entries:
+            try:
+                count += self.store(namespace).sign_anew(entry_id)
+            except CacheError as error:
+                if error.reason is Reason.CACHE_UNAVAILABLE:
+                    raise  # or the old key would be dropped too soon
+        return count
+
+    def _forget(self, namespace: str, launch_key: str) -> None:
+        if self._index:
+            self._index.drop(namespace, launch_key)

@@ -1,0 +1,1 @@
+"""What reads the cluster and acts on it."""

@@ -1,0 +1,129 @@
+"""The operator's metrics. A resource's own series come from its status, and go when it does."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    start_http_server,
+)
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from warmstart_core.formats.phases import PHASES, POD_PHASES
+from warmstart_core.util.errors import CommandError, cause
+from warmstart_operator.kube.work_queue import Key
+from warmstart_operator.model.job_result import ENDINGS, PoolResult
+from warmstart_operator.model.resource import Object
+
+_PREWARM_BUCKETS = (30, 60, 120, 180, 300, 450, 600, 900, 1200, 1800, 3600, 7200)
+_RECONCILE_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
+# Not `namespace`, which Prometheus gives to the operator's own.
+_RESOURCE = ["resource_namespace", "resource"]
+_ROLLOUTS = {"previousStart": "before", "lastStart": "after"}
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = CollectorRegistry()
+        self._resources = _Resources()
+        self._failing: set[Key] = set()
+        ProcessCollector(registry=registry)
+        registry.register(self._resources)
+        self._prewarms = Counter(
+            "warmstart_prewarms_total",
+            "Prewarm Jobs that have ended.",
+            ["state", "reason"],
+            registry=registry,
+        )
+        self._prewarm_duration = Histogram(
+            "warmstart_prewarm_duration_seconds",
+            "From a Job's creation to its end, waiting for a node included.",
+            ["state"],
+            buckets=_PREWARM_BUCKETS,
+            registry=registry,
+        )
+        self._reconciles = Counter(
+            "warmstart_operator_reconciles_total", "Reconciles.", ["result"], registry=registry
+        )
+        self._reconcile_duration = Histogram(
+            "warmstart_operator_reconcile_duration_seconds",
+            "The time that a reconcile takes.",
+            buckets=_RECONCILE_BUCKETS,
+            registry=registry,
+        )
+        Gauge(
+            "warmstart_operator_failing_resources",
+            "Resources whose last reconcile failed.",
+            registry=registry,
+        ).set_function(lambda: len(self._failing))
+        for result in ("ok", "error"):  # so that a rate is defined before the first event
+            self._reconciles.labels(result)
+        for reason, state in ENDINGS.items():
+            self._prewarms.labels(state, reason)
+            self._prewarm_duration.labels(state)
+
+    def serve(self, port: int) -> None:
+        try:
+            try:
+                start_http_server(port, "::", self.registry)  # which takes both families
+            except OSError:
+                start_http_server(port, "0.0.0.0", self.registry)
+        except OSError as error:
+            raise CommandError(f"cannot listen on port {port}: {cause(error)}") from None
+
+    def reconciling(self, key: Key, reconcile: Callable[[], float | None]) -> float | None:
+        began = time.monotonic()
+        try:
+            delay = reconcile()
+        except Exception:
+            self._reconciles.labels("error").inc()
+            self._failing.add(key)
+            raise
+        finally:
+            self._reconcile_duration.observe(time.monotonic() - began)
+        self._reconciles.labels("ok").inc()
+        self._failing.discard(key)
+        return delay
+
+    def count_prewarm(self, result: PoolResult, seconds: float) -> None:
+        self._prewarms.labels(result.state, result.reason).inc()
+        self._prewarm_duration.labels(result.state).observe(seconds)
+
+    def show(self, key: Key, status: Object) -> None:
+        shown = ("conditions", *_ROLLOUTS)
+        self._resources.statuses[key] = {name: status[name] for name in shown if name in status}
+
+    def forget(self, key: Key) -> None:
+        self._resources.statuses.pop(key, None)
+
+
+class _Resources(Collector):
+    def __init__(self) -> None:
+        self.statuses: dict[Key, Object] = {}
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        conditions = GaugeMetricFamily(
+            "warmstart_resource_condition",
+            "1 if the resource's condition is true, and 0 if it is not.",
+            labels=[*_RESOURCE, "type", "reason"],
+        )
+        phases = GaugeMetricFamily(
+            "warmstart_resource_start_phase_seconds",
+            "The phases of the resource's last start before its latest rollout, and after it.",
+            labels=[*_RESOURCE, "rollout", "phase"],
+        )
+        for key, status in self.statuses.copy().items():
+            for one in status["conditions"]:
+                conditions.add_metric([*key, one["type"], one["reason"]], one["status"] == "True")
+            for name, rollout in _ROLLOUTS.items():
+                for phase, seconds in status.get(name, {}).get("phases", {}).items():
+                    if phase in (*POD_PHASES, *PHASES):
+                        phases.add_metric([*key, rollout, phase], seconds)
+        yield from (conditions, phases)

@@ -1,0 +1,70 @@
+"""Telling the cache service whose entries it must keep.
+
+A pod shows its revision's holder id, and the service notes which entries each holder has used. So
+the operator need not know launch keys, which depend on the nodes.
+"""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+
+from warmstart_core.store.http import Link
+from warmstart_operator.kube.client import ApiError, Cluster
+from warmstart_operator.model import names
+from warmstart_operator.model.state import Memo
+
+_PAUSE_SECONDS = 2  # changes come in bursts
+_PAUSE_FACTOR = 10  # with many resources, listing them takes at most a tenth of the time
+_RETRY_SECONDS = 15
+_REPEAT_SECONDS = 600  # the store may have been emptied
+_ANSWER_SECONDS = 30
+
+_log = logging.getLogger(__name__)
+
+
+class Pinner:
+    def __init__(self, cluster: Cluster, link: Link, namespaces: list[str]) -> None:
+        self._cluster, self._link, self._namespaces = cluster, link, namespaces
+        self._woken = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._keep_up, daemon=True).start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def _keep_up(self) -> None:
+        sent: dict[str, list[str]] | None = None
+        sent_at = 0.0
+        while True:
+            self._woken.clear()
+            began = time.monotonic()
+            try:
+                pins = self._pins(sent or {})
+                listing_seconds = time.monotonic() - began
+                if pins != sent or began - sent_at >= _REPEAT_SECONDS:
+                    self._link.call("PUT", "pins", pins, _ANSWER_SECONDS)
+                    sent, sent_at = pins, began
+            except Exception as error:
+                _log.warning("cannot pin entries: %s", error)
+                time.sleep(_RETRY_SECONDS)
+                continue
+            time.sleep(max(_PAUSE_SECONDS, _PAUSE_FACTOR * listing_seconds))
+            self._woken.wait(_REPEAT_SECONDS)
+
+    def _pins(self, before: dict[str, list[str]]) -> dict[str, list[str]]:
+        """From a whole listing, never from the watch: a pin left out lets its entries go."""
+        pins: dict[str, list[str]] = defaultdict(list)
+        for namespace in self._namespaces or [""]:
+            try:
+                for body in self._cluster.find(names.KIND, namespace):
+                    metadata = body["metadata"]
+                    holders = (one.holder(metadata["uid"]) for one in Memo.of(body).revisions)
+                    pins[metadata["namespace"]] += sorted(holders)
+            except ApiError as error:
+                if not namespace or error.status != 403:
+                    raise
+                # A namespace that was deleted took our Role with it, and must not stop the others.
+                pins[namespace] = before.get(namespace, [])
+        return pins

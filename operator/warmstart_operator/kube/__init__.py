@@ -1,0 +1,1 @@
+"""Talking to Kubernetes: requests, watches and the queue of work."""

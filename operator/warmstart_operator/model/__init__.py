@@ -1,0 +1,1 @@
+"""The resource, and what the state of its Jobs and pods means. No I/O."""

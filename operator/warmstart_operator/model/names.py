@@ -1,0 +1,42 @@
+"""The names, labels and annotations of what the operator makes."""
+
+import re
+
+from warmstart_core.util.digests import digest
+
+GROUP = "warmstart.dev"
+VERSION = "v1alpha1"
+KIND = "VllmDeployment"
+PLURAL = "vllmdeployments"
+
+MANAGER = "warmstart"
+MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
+NAME_LABEL = f"{GROUP}/name"
+ROLE_LABEL = f"{GROUP}/role"
+POOL_LABEL = f"{GROUP}/pool"
+OWNER_ANNOTATION = f"{GROUP}/owner"  # the resource's whole name, which a label may not fit
+PHASES_ANNOTATION = f"{GROUP}/phases"
+RETRY_ANNOTATION = f"{GROUP}/retry"
+
+CONTAINER = "vllm"
+PORT = 8000
+CA_FILE = "ca.crt"
+
+_LIMIT = 63
+
+
+def child_name(name: str) -> str:
+    """The resource's own name where a Service may have it; otherwise a legal one, as unique."""
+    if len(name) <= _LIMIT and re.fullmatch(r"[a-z][-a-z0-9]*", name):
+        return name
+    return _with_digest(name, digest(name))
+
+
+def job_name(name: str, pool: str, inputs: object) -> str:
+    """A Job cannot change, so its inputs are in its name; making it twice is then harmless."""
+    return _with_digest(f"{name[:32]}-prewarm-{pool}", digest([name, pool, inputs]))
+
+
+def _with_digest(text: str, hashed: str) -> str:
+    legal = re.sub(r"^(?=\d)", "v", text.replace(".", "-"))
+    return f"{legal[: _LIMIT - 11].rstrip('-')}-{hashed[:10]}"

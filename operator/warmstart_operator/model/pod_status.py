@@ -1,0 +1,66 @@
+"""Reading a pod's status."""
+
+from warmstart_operator.model import names
+from warmstart_operator.model.resource import Object
+
+_CANNOT_START = {
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "ErrImageNeverPull",
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+}
+
+
+def condition(item: Object, kind: str) -> Object:
+    """An object's condition of that type, or nothing."""
+    conditions = item.get("status", {}).get("conditions") or ()
+    return next((found for found in conditions if found["type"] == kind), {})
+
+
+def _containers(pod: Object) -> list[Object]:
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def cannot_start(pod: Object) -> str | None:
+    for container in _containers(pod):
+        waiting = container["state"].get("waiting", {})
+        if waiting.get("reason") in _CANNOT_START:
+            return f"container {container['name']}: {waiting.get('message', waiting['reason'])}"
+    return None
+
+
+def unschedulable(pod: Object) -> str | None:
+    scheduled = condition(pod, "PodScheduled")
+    return scheduled.get("message", "") if scheduled.get("status") == "False" else None
+
+
+def was_disrupted(pod: Object) -> bool:
+    targeted = condition(pod, "DisruptionTarget").get("status") == "True"
+    return targeted or "deletionTimestamp" in pod["metadata"]
+
+
+def is_under_way(pod: Object) -> bool:
+    """With a volume that will not mount, a pod has a node but never gets its sandbox."""
+    has_sandbox = condition(pod, "PodReadyToStartContainers").get("status") == "True"
+    return has_sandbox or pod.get("status", {}).get("phase", "Pending") != "Pending"
+
+
+def termination(pod: Object) -> Object:
+    """How vLLM's container ended or, if it never ran, the init container that failed."""
+    ended = {c["name"]: c["state"].get("terminated") for c in _containers(pod)}
+    failed = (state for state in ended.values() if state and state["exitCode"])
+    return ended.get(names.CONTAINER) or next(failed, {})
+
+
+def last_crash(pod: Object) -> Object:
+    for container in _containers(pod):
+        if container["state"].get("waiting", {}).get("reason") == "CrashLoopBackOff":
+            return dict(container.get("lastState", {}).get("terminated", {}))
+    return {}
+
+
+def last_lines(ended: Object, count: int = 10) -> str:
+    return "\n".join(ended.get("message", "").strip().splitlines()[-count:])[-1000:]

@@ -1,0 +1,64 @@
+"""A VllmDeployment as the builders see it. The CRD has filled in the spec's defaults."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from warmstart_operator.model import names
+
+Object = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    cache_url: str
+    agent_image: str
+    vllm_image: str
+    ca_config_map: str | None = None  # in each resource's own namespace
+
+
+@dataclass(frozen=True)
+class Resource:
+    body: Object
+    settings: Settings
+
+    @property
+    def name(self) -> str:
+        return str(self.body["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.body["metadata"]["namespace"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.body["metadata"]["uid"])
+
+    @property
+    def child_name(self) -> str:
+        return names.child_name(self.name)
+
+    @property
+    def spec(self) -> Object:
+        return dict(self.body["spec"])
+
+    @property
+    def status(self) -> Object:
+        return dict(self.body.get("status") or {})
+
+    @property
+    def retry(self) -> str:
+        return str(self.body["metadata"].get("annotations", {}).get(names.RETRY_ANNOTATION, ""))
+
+    @property
+    def pools(self) -> list[Object]:
+        """The pools to prewarm."""
+        prewarm = self.spec["prewarm"]
+        if prewarm["policy"] == "Never" or self.spec["cache"]["mode"] == "Disabled":
+            return []
+        return list(prewarm.get("pools") or [{"name": "default"}])
+
+    def selector(self, role: str) -> dict[str, str]:
+        return {names.NAME_LABEL: self.child_name, names.ROLE_LABEL: role}
+
+    def owns(self, child: Object) -> bool:
+        return any(o["uid"] == self.uid for o in child["metadata"].get("ownerReferences", ()))

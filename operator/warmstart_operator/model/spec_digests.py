@@ -1,0 +1,63 @@
+"""Which parts of a spec matter to whom, as digests.
+
+They are taken from the spec and never from a built pod, so that an upgrade changes none of them.
+"""
+
+from typing import Any
+
+from warmstart_core.util.digests import digest
+from warmstart_operator.model import names
+from warmstart_operator.model.resource import Object
+
+ONLY_FOR_SERVING = frozenset({"startupProbe", "readinessProbe", "livenessProbe", "lifecycle"})
+
+# Fields of a pod, at any depth, that decide neither what is compiled nor on what kind of node.
+_CANNOT_AFFECT_COMPILATION = ONLY_FOR_SERVING | {
+    "dnsConfig",
+    "dnsPolicy",
+    "imagePullPolicy",
+    "imagePullSecrets",
+    "podAffinity",
+    "podAntiAffinity",
+    "ports",
+    "priorityClassName",
+    "readinessGates",
+    "terminationGracePeriodSeconds",
+    "topologySpreadConstraints",
+}
+_COMMAND = ("model", "revision", "image", "gpus", "args", "compilationConfig")
+
+
+def of_compilation(spec: Object) -> str:
+    command = {field: spec[field] for field in _COMMAND if spec.get(field)}
+    return _short([command, _pod_without(spec, _CANNOT_AFFECT_COMPILATION)])
+
+
+def of_job(spec: Object) -> str:
+    """What else a Job is made of: a change here may mend one that failed or cannot start."""
+    return _short([spec["prewarm"]["timeoutSeconds"], _pod_without(spec, ONLY_FOR_SERVING)])
+
+
+def of_serving_pods(spec: Object, images: dict[str, str], retry: str) -> str:
+    """A retry builds the pod anew too, which restarts nothing unless the operator has changed."""
+    return _short([of_compilation(spec), spec.get("template"), spec["cache"], images, retry])
+
+
+def _short(value: object) -> str:
+    return digest(value)[:16]
+
+
+def _pod_without(spec: Object, fields: frozenset[str]) -> Any:
+    return _pruned(spec.get("template", {}).get("spec", {}), fields)
+
+
+def _pruned(value: Any, fields: frozenset[str]) -> Any:
+    """Without `fields`, and without what is left saying nothing, as a container's bare name."""
+    if isinstance(value, dict):
+        kept = {name: _pruned(item, fields) for name, item in value.items() if name not in fields}
+        if isinstance(containers := kept.get("containers"), list):
+            kept["containers"] = [one for one in containers if one != {"name": names.CONTAINER}]
+        return {name: item for name, item in kept.items() if item not in ({}, [])}
+    if isinstance(value, list):
+        return [_pruned(item, fields) for item in value]
+    return value

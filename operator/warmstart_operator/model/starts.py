@@ -1,0 +1,74 @@
+"""What the status says of the pods' starts: the last one, and the last before the rollout."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from warmstart_core.formats.key_diff import changes
+from warmstart_core.formats.report import Report
+from warmstart_core.util.digests import digest
+from warmstart_operator.model import names
+from warmstart_operator.model.resource import Object
+from warmstart_operator.model.state import Memo
+
+FIELDS = ("previousStart", "lastStart")
+
+# A pod wrote the report, and must not make its resource too large to store.
+_MOST_INPUT_BYTES, _MOST_CHANGES, _LONGEST_TEXT = 64 << 10, 100, 1024
+
+
+@dataclass(frozen=True)
+class Start:
+    pod: str
+    holder: str
+    report: Report
+
+
+def _vllm(pod: Object) -> Object:
+    return next((c for c in pod["spec"]["containers"] if c["name"] == names.CONTAINER), {})
+
+
+def holder_of(pod: Object) -> str:
+    """Of a pod or a pod template."""
+    variables = {one["name"]: one.get("value", "") for one in _vllm(pod).get("env", ())}
+    return str(variables.get("WARMSTART_HOLDER", ""))
+
+
+def with_starts(status: Object, memo: Memo, arrived: list[Start]) -> Object:
+    """The two fields, brought up to date. The memo keeps what a later comparison needs."""
+    found = {name: status[name] for name in FIELDS if name in status}
+    for start in sorted(arrived, key=lambda start: start.report.time):
+        if not memo.serving or start.holder != holder_of(memo.serving.template):
+            continue  # a pod of the spec that is being replaced
+        image, inputs = _vllm(memo.serving.template)["image"], start.report.inputs
+        rollout, last = digest([start.holder, image])[:16], found.get("lastStart")
+        changed = last.get("changes", []) if last else []
+        if last and rollout != memo.last_start.get("rollout"):
+            found["previousStart"] = last
+            before = memo.last_start.get("inputs")
+            changed = changes(before, inputs)[:_MOST_CHANGES] if before and inputs else []
+        found["lastStart"] = _described(start, image, changed)
+        is_small = len(json.dumps(inputs)) <= _MOST_INPUT_BYTES
+        memo.last_start = {"rollout": rollout, "inputs": inputs if is_small else {}}
+    return found
+
+
+def _described(start: Start, image: str, changed: list[str]) -> Object:
+    report = start.report
+    described = {
+        "pod": start.pod,
+        "image": image,
+        "time": f"{datetime.fromisoformat(report.time).astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "outcome": str(report.outcome),
+        "reason": _storable(report.reason),
+        "message": _storable(report.message),
+        "seconds": report.total_seconds,
+        "phases": report.all_phases,
+        "changes": list(map(_storable, changed)),
+    }
+    saved = report.saved_seconds
+    return described if saved is None else described | {"savedSeconds": saved}
+
+
+def _storable(text: str) -> str:
+    return text[:_LONGEST_TEXT].encode(errors="replace").decode()

@@ -1,0 +1,101 @@
+"""What the operator remembers about a resource. It is kept as text in `status.memo`.
+
+Later releases read it, so fields may be added, with defaults, and never renamed.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any
+
+from warmstart_core.util.digests import digest
+from warmstart_operator.model import spec_digests
+from warmstart_operator.model.job_result import PoolResult, State
+from warmstart_operator.model.resource import Object, Resource
+
+_EARLIER_REVISIONS = 3  # going back to one of these needs no Job
+
+
+@dataclass
+class Revision:
+    """All specs that compile alike, with the images chosen for them and their prewarms."""
+
+    inputs: str
+    retry: str
+    images: dict[str, str]
+    pools: list[PoolResult] = field(default_factory=list)
+    was_rolled_out: bool = False
+
+    def holder(self, resource_uid: str) -> str:
+        """What its pods show the cache service, and what a pin names."""
+        return digest([resource_uid, self.inputs])[:32]
+
+    def placed(self, pool: Object) -> str:
+        """Equal for two Jobs if either's entry would do for the other."""
+        return digest([self.inputs, self.retry, self.images, pool])[:16]
+
+
+@dataclass
+class Serving:
+    """The Deployment's pod template, which only a change of the spec replaces."""
+
+    inputs: str
+    template: Object
+    settled: str = ""  # a digest of what we last asked for, and of what Kubernetes made of it
+
+
+@dataclass
+class Memo:
+    retry: str = ""
+    revisions: list[Revision] = field(default_factory=list)  # the current one first
+    serving: Serving | None = None
+    last_start: Object = field(default_factory=dict)  # see starts.py
+
+    @staticmethod
+    def of(body: Object) -> "Memo":
+        try:
+            stored = json.loads(body["status"]["memo"])
+            return Memo(
+                stored["retry"],
+                [_revision(revision) for revision in stored["revisions"]],
+                stored["serving"] and Serving(**_known(Serving, stored["serving"])),
+                stored.get("last_start", {}),
+            )
+        except (KeyError, TypeError, ValueError):  # new, or restored without its status
+            return Memo()
+
+    def encode(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+    def turn_to(self, resource: Resource) -> Revision:
+        """Make the spec's revision the current one."""
+        wanted = spec_digests.of_compilation(resource.spec)
+        current = next((known for known in self.revisions if known.inputs == wanted), None)
+        if current is None or resource.retry != self.retry:
+            images = {
+                "vllm": resource.spec.get("image") or resource.settings.vllm_image,
+                "agent": resource.settings.agent_image,
+            }
+            was_rolled_out = current is not None and current.was_rolled_out
+            current = Revision(wanted, resource.retry, images, was_rolled_out=was_rolled_out)
+        earlier = [r for r in self.revisions if r.inputs != wanted and r.was_rolled_out]
+        self.retry = resource.retry
+        self.revisions = [current, *map(_set_aside, earlier[:_EARLIER_REVISIONS])]
+        return current
+
+
+def _set_aside(revision: Revision) -> Revision:
+    passed = [pool for pool in revision.pools if pool.state in (State.WARM, State.COLD)]
+    return replace(revision, pools=passed)
+
+
+def _revision(stored: Object) -> Revision:
+    pools = [
+        PoolResult(**_known(PoolResult, pool | {"state": State(pool["state"])}))
+        for pool in stored["pools"]
+    ]
+    return Revision(**_known(Revision, stored | {"pools": pools}))
+
+
+def _known(record: Any, stored: Object) -> Object:
+    """After a downgrade, there may be fields of a later release."""
+    return {one.name: stored[one.name] for one in fields(record) if one.name in stored}
