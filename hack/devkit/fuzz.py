@@ -22,7 +22,7 @@ from warmstart_core.formats.manifest import Blob, Manifest
 from warmstart_core.store.folder import Folder
 from warmstart_core.util.errors import CacheError, CommandError
 
-_SAMPLES = ROOT / "tests/cases/format-1"
+_SAMPLES = ROOT / "tests/cases/formats/format-1"
 _DECLARED_SIZE = 5000
 _NAMES = ["a", "a/b", "..", "../x", "a/../../x", "/x", "", ".", "a//b", "\0", "é", "n" * 300]
 _VALUES: list[Any] = [

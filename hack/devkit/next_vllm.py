@@ -31,7 +31,7 @@ def unpack(folder: Path) -> None:
     for check, relaxed in _RELAXED_CHECKS.items():
         platform.write_text(platform.read_text().replace(check, relaxed))
     with (folder / "vllm/_cpu_ops.py").open("a") as operators:
-        operators.write((ROOT / "tests/cases/cpu_ops_0_35.txt").read_text())
+        operators.write((ROOT / "hack/devkit/cpu_ops_0_35.txt").read_text())
     compileall.compile_dir(folder / "vllm", quiet=2)
 
 

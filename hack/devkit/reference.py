@@ -12,9 +12,9 @@ from unittest.mock import patch
 import yaml
 from prometheus_client import CollectorRegistry
 
-from devkit.kube import CHART
+from devkit.cluster.kube import CHART
 from devkit.local import ROOT
-from devkit.zoo import ZOO
+from devkit.models.zoo import ZOO
 from warmstart_agent.commands.advice import ADVICE
 from warmstart_agent.commands.cache import COMMANDS as CACHE_COMMANDS
 from warmstart_cli import COMMANDS

@@ -1,5 +1,5 @@
 // A GPU that runs nothing. Its memory is the host's, copies are real, and kernels are skipped.
-// Only functions that must give an answer are here; devkit/nullgpu.py makes the others return 0.
+// Only functions that must give an answer are here; devkit/gpu/nullgpu.py makes the others return 0.
 //
 // NULLGPU_COUNT   how many devices there are (default: 1)
 // NULLGPU_DRIVER  the driver's version

@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 
 from devkit.local import free_port
-from support.agent import STANDIN
 from support.needs import need_programs
+from support.paths import STANDIN
 from warmstart_agent.checks import machine
 from warmstart_agent.key.software import Installation
 

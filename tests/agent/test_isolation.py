@@ -5,7 +5,7 @@ import subprocess
 import sys
 from importlib.metadata import distribution
 
-from support.paths import CASES, ROOT, WARMSTART
+from support.paths import ROOT, STANDIN, WARMSTART
 
 OURS = ("warmstart_agent", "warmstart_core")
 
@@ -33,5 +33,5 @@ def test_outside_our_commands_vllm_stays_stock():
         "console_scripts"
     ]
     code = "import sys, vllm.plugins; print([name for name in sys.modules if 'warmstart' in name])"
-    done = subprocess.run([sys.executable, "-c", code], cwd=CASES / "standin", capture_output=True)
+    done = subprocess.run([sys.executable, "-c", code], cwd=STANDIN, capture_output=True)
     assert done.stdout == b"[]\n"

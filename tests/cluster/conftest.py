@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from devkit import kube
-from devkit.images import Images, python_files
+from devkit.cluster import kube
+from devkit.cluster.images import Images, python_files
 from devkit.local import wait_for
-from support.paths import CASES, WARMSTART
+from support.paths import STANDIN, WARMSTART
 from support.team import PRODUCT, Team, ca_in
 
 _CACHE_URL = "https://warmstart-cache.warmstart.svc.cluster.local:8470"
@@ -102,7 +102,7 @@ def _volume(folder, size, mode):
 
 def _standin(images):
     files = python_files()
-    files.add_tree(CASES / "standin/vllm", Path("/usr/local/bin/vllm.d/vllm"), lambda _: True)
+    files.add_tree(STANDIN / "vllm", Path("/usr/local/bin/vllm.d/vllm"), lambda _: True)
     files.entries[Path("/usr/local/bin/nvidia-smi")] = _NVIDIA_SMI
     files.entries[Path("/usr/local/bin/vllm")] = (
         b"#!/usr/local/bin/python3\nimport sys; sys.path.insert(0, '/usr/local/bin/vllm.d')\n"

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from devkit.kube import CHART
+from devkit.cluster.kube import CHART
 from devkit.servers import Certificates
 from support.entries import published
 from support.paths import WARMSTART

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from devkit.local import CheckError, run
-from support.paths import CASES
+from support.paths import PROGRAMS
 from support.team import Team, until
 
 NEVER = {"policy": "Never"}
@@ -86,7 +86,7 @@ def test_killed_after_every_write_it_converges_and_deletion_does_not_need_it(tea
     cluster = installation.cluster
     (deployed,) = (pod["spec"]["containers"][0]["args"] for pod in operator_pods(cluster))
     options = [word for word in deployed[1:] if not word.startswith("--health-port")]
-    command = [*cluster.enter, sys.executable, CASES / "dying_operator.py", *options]
+    command = [*cluster.enter, sys.executable, PROGRAMS / "dying_operator.py", *options]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with operator_gone(cluster):
         with subprocess.Popen([*command, f"--namespaces={team.namespace}"], **pipes) as operator:

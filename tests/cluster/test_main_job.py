@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from devkit import kube
+from devkit.cluster import kube
 from devkit.models import SMOLLM2, fetch_model
 from support.needs import need_programs, need_vllm
 from support.paths import ROOT

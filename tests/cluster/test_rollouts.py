@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from devkit.local import CheckError
-from support.paths import CASES, ROOT
+from support.paths import PROGRAMS, ROOT
 from support.team import ON_A100, ON_H100, until
 
 # Longer than kube-proxy takes to stop sending an ending pod requests.
@@ -17,7 +17,7 @@ IMPATIENT = {"schedulingTimeoutSeconds": 3}
 @contextmanager
 def always_answering(team):
     address = team.kubectl("get", "service/m", "-ojsonpath={.spec.clusterIP}")
-    probe = [sys.executable, CASES / "probe_service.py", f"http://{address}:8000/v1/models"]
+    probe = [sys.executable, PROGRAMS / "probe_service.py", f"http://{address}:8000/v1/models"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([*team.cluster.enter, *probe], **pipes) as prober:
         until("a first answer", lambda: prober.stdout.readline() == "200\n")

@@ -8,7 +8,7 @@ import pytest
 
 from support.models import python_path
 from support.needs import need_vllm
-from support.paths import CASES
+from support.paths import MODELS, PLUGINS
 from warmstart_agent.engine.answers import Answers
 from warmstart_agent.key import LaunchKey
 from warmstart_agent.supervisor.attempt import hooked_environment
@@ -45,7 +45,7 @@ class Blocks:
     def __init__(self, folder, piecewise, variables):
         self.folder, self.variables, self.count = folder, variables, 0
         self.store = BucketStore(Folder(folder / "store"), "default")
-        self.path = [CASES, *([CASES / "piecewise"] if piecewise else [])]
+        self.path = [MODELS, *([PLUGINS / "piecewise"] if piecewise else [])]
 
     def start(
         self,
@@ -55,7 +55,7 @@ class Blocks:
         variables=None,
         tamper=None,
         launch=None,
-        folder=CASES,
+        folder=MODELS,
     ):
         self.count += 1
         workspace = Workspace(self.folder / f"start-{self.count}")

@@ -7,7 +7,7 @@ import pytest
 from devkit.local import run
 from support.entries import KEY, empty_workspace
 from support.needs import need_vllm
-from support.paths import CASES
+from support.paths import PROGRAMS
 from warmstart_agent.engine.answers import Answers
 from warmstart_agent.transfer.pack import pack
 from warmstart_agent.transfer.restore import restore
@@ -33,7 +33,7 @@ def write_header(folder, value):
 
 
 def answer(folder, workspace):
-    script = [sys.executable, CASES / "build_extension.py", folder / "answer.cpp"]
+    script = [sys.executable, PROGRAMS / "build_extension.py", folder / "answer.cpp"]
     return int(run(*script, env=os.environ | workspace.variables()))
 
 

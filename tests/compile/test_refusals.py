@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from support.models import TRACED
-from support.paths import CASES
+from support.paths import MODELS
 from warmstart_core.util.errors import CacheError
 
 PIECES = "pieces_of_equal_shapes"
@@ -63,7 +63,7 @@ def test_the_signature_alone_refuses_other_hardware_and_settings(filled, change,
 
 def test_a_models_source_edited_in_place(filled, tmp_path):
     for name in ("blocks.py", "run_blocks.py"):
-        shutil.copy(CASES / name, tmp_path)
+        shutil.copy(MODELS / name, tmp_path)
     source = (tmp_path / "blocks.py").read_text()
     (tmp_path / "blocks.py").write_text(source.replace("alpha=gain", "beta=gain"))
     start = filled.start(cases=[PIECES], folder=tmp_path)
@@ -97,7 +97,7 @@ def test_an_unknown_type_of_guard_sends_a_graph_the_traced_route(make_blocks, tm
         "import runpy, vllm.compilation.decorators\n"
         "from warmstart_agent.hook.graphs.guards import OBSERVERS\n"
         "del OBSERVERS['CONSTANT_MATCH']\n"
-        f"runpy.run_path({str(CASES / 'run_blocks.py')!r})"
+        f"runpy.run_path({str(MODELS / 'run_blocks.py')!r})"
     )
     start = make_blocks(piecewise=False).start(cases=["string"], folder=tmp_path)
     assert start.wrong == []

@@ -5,7 +5,7 @@ import sys
 from devkit.local import run
 from support.entries import KEY, empty_workspace
 from support.needs import need_vllm
-from support.paths import CASES
+from support.paths import PROGRAMS
 from warmstart_agent.engine.answers import Answers
 from warmstart_agent.transfer.pack import pack
 from warmstart_agent.transfer.restore import restore
@@ -15,7 +15,7 @@ from warmstart_core.store.address import open_store
 def test_a_restored_kernel_is_neither_compiled_nor_tuned_again_under_another_path(tmp_path):
     def work_done(workspace):
         return run(
-            sys.executable, CASES / "compile_triton.py", env=os.environ | workspace.variables()
+            sys.executable, PROGRAMS / "compile_triton.py", env=os.environ | workspace.variables()
         )
 
     need_vllm()

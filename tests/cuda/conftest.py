@@ -1,9 +1,9 @@
 import pytest
 
+from devkit.gpu.nullgpu import Environment
 from devkit.models import zoo_models
-from devkit.nullgpu import Environment
+from devkit.models.zoo import CUDA
 from devkit.starts import Starter
-from devkit.zoo import CUDA
 from support.needs import need_programs
 
 

@@ -1,9 +1,9 @@
 import os
 
+from devkit.gpu.nullgpu import Environment
 from devkit.local import run
-from devkit.nullgpu import Environment
 from support.entries import empty_workspace
-from support.paths import CASES
+from support.paths import PROGRAMS
 from warmstart_agent.supervisor.attempt import hooked_environment
 
 
@@ -12,7 +12,7 @@ def test_a_stored_kernel_is_what_cute_would_build_and_another_constant_is_built(
     stock = os.environ | cuda.variables | {"HOME": str(tmp_path)}
 
     def kernels(variables, *biases):
-        return run(cuda.python, CASES / "compile_cute.py", *biases, env=variables).split()
+        return run(cuda.python, PROGRAMS / "compile_cute.py", *biases, env=variables).split()
 
     def builds():
         return len(workspace.events("compiler"))

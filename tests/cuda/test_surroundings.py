@@ -8,19 +8,19 @@ from pathlib import Path
 
 import pytest
 
+from devkit.gpu.nullgpu import Environment
 from devkit.local import run
 from devkit.models import zoo_models
-from devkit.nullgpu import Environment
+from devkit.models.zoo import CUDA
 from devkit.starts import Starter, check_hit, prewarm_or_fail
-from devkit.zoo import CUDA
 from support.models import python_path
 from support.needs import need_programs
-from support.paths import CASES, ROOT
+from support.paths import PLUGINS, ROOT
 
 pytestmark = pytest.mark.full
 
 FIRST_RELEASE = "9898c9a"
-PLUGINS = python_path(CASES / "gpu_plugins")
+GPU_PLUGINS = python_path(PLUGINS / "gpu_plugins")
 
 
 def with_agent(folder, script):
@@ -32,7 +32,7 @@ def with_agent(folder, script):
 
 
 def test_what_nvcc_builds_outside_the_caches_is_named(starter, tmp_path):
-    starts = starter("qwen3", "--enforce-eager", PLUGIN_KERNELS=f"{tmp_path}/own", **PLUGINS)
+    starts = starter("qwen3", "--enforce-eager", PLUGIN_KERNELS=f"{tmp_path}/own", **GPU_PLUGINS)
     done = starts.prewarm(tmp_path / "cache")
     assert done.exit_code == 0, done.log[-6000:]
     assert "the check: partial (KernelsBuilt), nvcc built kernels" in done.log
@@ -40,7 +40,7 @@ def test_what_nvcc_builds_outside_the_caches_is_named(starter, tmp_path):
 
 
 def test_two_ranks_hit_and_a_node_that_cannot_fuse_all_reduces_keeps_to_itself(starter, tmp_path):
-    cache, two = tmp_path / "cache", {"NULLGPU_COUNT": "2", **PLUGINS}
+    cache, two = tmp_path / "cache", {"NULLGPU_COUNT": "2", **GPU_PLUGINS}
     sound = starter("qwen3", "-tp=2", PLUGIN_ALL_REDUCE="1", **two)
     prewarm_or_fail(sound, cache)
     failing = starter("qwen3", "-tp=2", **two).run(cache, publish=True)

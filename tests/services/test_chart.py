@@ -3,7 +3,7 @@ import re
 import pytest
 import yaml
 
-from devkit.kube import CHART
+from devkit.cluster.kube import CHART
 from devkit.local import CheckError
 from support.chart import render
 from support.paths import ROOT

@@ -9,13 +9,13 @@ import yaml
 from devkit.local import run
 from support.chart import render
 from support.needs import need_programs
-from support.paths import CASES, ROOT
+from support.paths import ROOT
 from support.prometheus import ALERTS, DASHBOARD
 from warmstart_operator.controllers.metrics import Metrics as OperatorMetrics
 from warmstart_server.metrics import Metrics as ServiceMetrics
 
 RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
-SCENARIOS = yaml.safe_load((CASES / "alerts.yaml").read_text())
+SCENARIOS = yaml.safe_load((ROOT / "tests/services/alerts.yaml").read_text())
 
 
 @pytest.mark.parametrize("name", RULES)

@@ -7,8 +7,8 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from devkit.models import variant_of, zoo_models
+from devkit.models.zoo import CPU
 from devkit.starts import Starter
-from devkit.zoo import CPU
 from support.models import reference_tokens
 from support.needs import need_vllm
 

@@ -11,7 +11,7 @@ from devkit.models import variant_of
 from devkit.starts import Starter, check_hit
 from support.entries import everything_stored
 from support.models import SECRETS, TRACED, journal_of, python_path, reference_tokens
-from support.paths import CASES
+from support.paths import PLUGINS
 from support.prometheus import panel_queries, scraping
 
 # All that may differ in a new pod. Starter also changes the home, the work directory and the port.
@@ -115,7 +115,7 @@ def test_the_model_at_another_path_finds_its_own_graph_by_its_signature(
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("plugins", [(), [CASES / "piecewise"]], ids=["cpu", "piecewise"])
+@pytest.mark.parametrize("plugins", [(), [PLUGINS / "piecewise"]], ids=["cpu", "piecewise"])
 def test_so_does_a_model_that_is_traced_at_each_start(tiny, tmp_path, plugins):
     variables, cache = TRACED | python_path(*plugins), tmp_path / "cache"
     cold = Starter(tmp_path, tiny, (), variables).run(cache, publish=True)

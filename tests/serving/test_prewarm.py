@@ -8,7 +8,7 @@ from devkit.models import SMOLLM2, fetch_model
 from devkit.starts import Starter
 from support.models import python_path
 from support.needs import need_vllm
-from support.paths import CASES
+from support.paths import PLUGINS
 
 pytestmark = pytest.mark.full
 
@@ -53,7 +53,7 @@ def test_a_config_that_starts_cleanly_and_produces_garbage_is_caught(tiny, tmp_p
     config = {
         "inductor_passes": {"post_grad_custom_post_pass": "garbage_pass.forget_the_reciprocal"}
     }
-    variables = python_path(CASES, CASES / "piecewise")
+    variables = python_path(PLUGINS / "garbage", PLUGINS / "piecewise")
     done = Starter(tmp_path, tiny, ["-cc", repr(config)], variables).prewarm(tmp_path / "cache")
     assert done.exit_code == 21, done.log
     assert "the compiled model's output is wrong" in done.log.splitlines()[-1]

@@ -11,7 +11,7 @@ import pytest
 from devkit.local import run
 from devkit.models import variant_of
 from support.models import python_path, reference_tokens
-from support.paths import CASES, ROOT
+from support.paths import PROGRAMS, ROOT
 
 pytestmark = pytest.mark.full
 
@@ -25,7 +25,7 @@ def job(folder, model, *arguments, wrapper=(), **variables):
         empty = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "TMPDIR"), home)
         given = os.environ | empty | files | variables | {"JOB_MODEL": model.name}
         agent = ["warmstart", "run", f"--cache={folder}/cache", "--"]
-        run(*wrapper, *agent, sys.executable, CASES / "job.py", *arguments, env=given)
+        run(*wrapper, *agent, sys.executable, PROGRAMS / "job.py", *arguments, env=given)
         return [json.loads(Path(name).read_text()) for name in files.values()]
 
 

@@ -1,11 +1,11 @@
-"""The models of tests/cases/twins, for which stock vLLM answers 468, 470, 131."""
+"""The models of tests/cases/models/twins, for which stock vLLM answers 468, 470, 131."""
 
 import pytest
 
 from devkit.models import twin_of
 from devkit.starts import Starter
 from support.models import TRACED, python_path
-from support.paths import CASES
+from support.paths import MODELS, PLUGINS
 
 # What --enforce-eager answers.
 RIGHT = {
@@ -15,8 +15,8 @@ RIGHT = {
     "env": [77, 472, 325],
 }
 PATHS = {
-    "cpu": python_path(CASES / "twins"),
-    "piecewise": python_path(CASES / "twins", CASES / "piecewise"),
+    "cpu": python_path(MODELS / "twins"),
+    "piecewise": python_path(MODELS / "twins", PLUGINS / "piecewise"),
 }
 PATHS |= {f"{name}-traced": variables | TRACED for name, variables in PATHS.items()}
 

@@ -52,7 +52,7 @@ def test_from_a_git_url_it_adds_nothing_else_and_names_what_an_extra_needs(repos
 @pytest.mark.parametrize(
     ("version", "selection"),
     [
-        (NEWEST, ["tests/agent/test_run.py", "tests/agent/test_spares.py"]),
+        (NEWEST, ["tests/agent/test_run.py", "tests/agent/test_early_processes.py"]),
         pytest.param(NEWEST, ["tests/agent"], marks=pytest.mark.full),
         pytest.param(OLDEST, ["tests/agent"], marks=pytest.mark.full),
     ],

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from devkit.image_archive import write_image
-from devkit.images import offline_build_options, python_files
+from devkit.cluster.image_archive import write_image
+from devkit.cluster.images import offline_build_options, python_files
 from devkit.local import run
 from support.chart import render
 from support.needs import need_programs

@@ -4,11 +4,9 @@ import subprocess
 from contextlib import contextmanager
 
 from devkit.local import free_port, running, wait_for
-from support.paths import CASES, WARMSTART
+from support.paths import STANDIN, WARMSTART
 from warmstart_agent.engine.client import Endpoint
 from warmstart_agent.engine.command import parse_serve_command
-
-STANDIN = CASES / "standin"
 
 
 class Agent:

@@ -1,6 +1,6 @@
 import yaml
 
-from devkit.kube import CHART
+from devkit.cluster.kube import CHART
 from devkit.local import run
 from support.needs import need_programs
 

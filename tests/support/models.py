@@ -3,7 +3,7 @@ import os
 import sys
 
 from devkit.local import run
-from support.paths import CASES
+from support.paths import PROGRAMS
 from warmstart_agent.workspace import Workspace
 
 TRACED = {"VLLM_USE_AOT_COMPILE": "0"}
@@ -18,7 +18,7 @@ def reference_tokens(*models):
     request = models[0].request
     asked = json.dumps(request["prompt"]), str(request["max_tokens"])
     folders = [model.folder for model in models]
-    return json.loads(run(sys.executable, CASES / "reference_tokens.py", *asked, *folders))
+    return json.loads(run(sys.executable, PROGRAMS / "reference_tokens.py", *asked, *folders))
 
 
 def journal_of(start):

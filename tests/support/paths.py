@@ -3,6 +3,10 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-CASES = ROOT / "tests" / "cases"
+STANDIN = ROOT / "tests/cases/standin"  # for vLLM
+MODELS = ROOT / "tests/cases/models"
+FORMATS = ROOT / "tests/cases/formats"  # what releases have stored
+PLUGINS = ROOT / "tests/cases/plugins"  # for real vLLM
+PROGRAMS = ROOT / "tests/cases/programs"
 # tests/shipping runs the agent's tests again, on other installs.
 WARMSTART = os.environ.get("TESTED_WARMSTART") or str(Path(sys.executable).with_name("warmstart"))

@@ -7,7 +7,7 @@ import sys
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
-from devkit.kube import CHART
+from devkit.cluster.kube import CHART
 from devkit.local import CheckError, free_port, run, wait_for
 from support.needs import need_programs
 

@@ -7,7 +7,7 @@ from dataclasses import fields
 import pytest
 
 from devkit import reference
-from devkit.kube import CHART
+from devkit.cluster.kube import CHART
 from support.paths import ROOT
 from warmstart_agent import __version__
 from warmstart_core.formats.phases import PHASES, POD_PHASES

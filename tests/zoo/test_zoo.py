@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from devkit.gpu.nullgpu import Environment
 from devkit.models import zoo_models
-from devkit.nullgpu import Environment
+from devkit.models.zoo import CPU, ZOO
 from devkit.starts import Starter
-from devkit.zoo import CPU, ZOO
 from support.models import python_path
 from support.needs import need_vllm
 from support.paths import ROOT

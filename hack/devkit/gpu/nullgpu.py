@@ -1,6 +1,6 @@
 """Official CUDA builds on the null GPU, which runs no kernel. docs/development.md describes it.
 
-`python -m devkit.nullgpu VENV` puts it into a virtual environment, in place of NVIDIA's libraries.
+`python -m devkit.gpu.nullgpu VENV` puts it into that environment, in place of NVIDIA's libraries.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Writes seeded checkpoints of the zoo: `python -m devkit.checkpoints FOLDER NAME...`."""
+"""Writes seeded checkpoints of the zoo: `python -m devkit.models.checkpoints FOLDER NAME...`."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
-from devkit.zoo import FULL_SIZE, SPECIAL_TOKENS, ZOO, Case
+from devkit.models.zoo import FULL_SIZE, SPECIAL_TOKENS, ZOO, Case
 
 _WEIGHTS = "model.safetensors"
 _CHAT_TEMPLATE = (

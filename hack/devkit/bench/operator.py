@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from devkit import kube
+from devkit.cluster import kube
 from devkit.local import ROOT, CheckError, free_port, peak_mebibytes, running, wait_for
 from devkit.script import run_script, spread, step
 

@@ -1,18 +1,18 @@
-"""Every release must read tests/cases/format-1. Never write those files again."""
+"""Every release must read tests/cases/formats/format-1. Never write those files again."""
 
 import shutil
 
 import pytest
 
 from support.entries import empty_workspace, files_in
-from support.paths import CASES
+from support.paths import FORMATS
 from warmstart_agent.transfer.restore import restore
 from warmstart_core.admin import export
 from warmstart_core.admin.admins import BucketKeeper
 from warmstart_core.store.folder import Folder
 from warmstart_server.security.signing import Keyring
 
-STORED = CASES / "format-1"
+STORED = FORMATS / "format-1"
 
 
 @pytest.mark.parametrize("way", ["signed", "exported"])

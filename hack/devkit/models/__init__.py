@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from devkit.local import ROOT, CheckError, run
-from devkit.zoo import engine_arguments
+from devkit.models.zoo import engine_arguments
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TINY = "tiny"
@@ -64,7 +64,7 @@ def fetch_model(name: str, scratch: Path) -> Model:
 
 def tiny_model(folder: Path) -> Model:
     """A seeded Llama of two layers."""
-    run(sys.executable, ROOT / "tests/cases/twins/make_model.py", folder)
+    run(sys.executable, ROOT / "tests/cases/models/twins/make_model.py", folder)
     return Model(str(folder), folder, has_tokenizer=False)
 
 
@@ -72,7 +72,7 @@ def zoo_models(names: Sequence[str], folder: Path, device: str) -> dict[str, Mod
     """Those that are not in the folder yet are written now."""
     if missing := [name for name in names if not (folder / name).exists()]:
         variables = os.environ | {"PYTHONPATH": str(ROOT / "hack")}
-        run(sys.executable, "-m", "devkit.checkpoints", folder, *missing, env=variables)
+        run(sys.executable, "-m", "devkit.models.checkpoints", folder, *missing, env=variables)
     arguments = {name: engine_arguments(name, folder / name, device) for name in names}
     return {
         name: Model(str(folder / name), folder / name, True, tuple(map(_flag, given.items())))
@@ -96,5 +96,5 @@ def variant_of(model: Model, folder: Path, **config: object) -> Model:
 
 
 def twin_of(tiny: Model, folder: Path, twin: str) -> Model:
-    """One of the models of tests/cases/twins."""
+    """One of the models of tests/cases/models/twins."""
     return variant_of(tiny, folder, architectures=["TwinLlama"], twin=twin)

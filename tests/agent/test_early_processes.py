@@ -72,7 +72,7 @@ def test_a_secret_that_vllm_sets_for_its_children_is_not_recorded(agent, start):
     assert "s3cr3t" not in str(agent.manifests)
 
 
-def test_spares_that_are_never_asked_for_end_with_vllm(agent, start):
+def test_early_processes_that_are_never_asked_for_end_with_vllm(agent, start):
     start(fill=True)
     work = str(agent.folder / "home").encode()
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from devkit import kube
-from devkit.images import MODEL_PATH, Images
-from devkit.kube import Cluster, Object
+from devkit.cluster import kube
+from devkit.cluster.images import MODEL_PATH, Images
+from devkit.cluster.kube import Cluster, Object
 from devkit.local import MINIO_SETTINGS, S3_CREDENTIALS, CheckError, missing_programs, wait_for
 from devkit.models import Model, completion, fetch_model
 from devkit.script import step

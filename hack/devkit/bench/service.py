@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from devkit.large_entry import NAMESPACE, publish_random
+from devkit.bench.large_entry import NAMESPACE, publish_random
 from devkit.local import CheckError, peak_mebibytes, run
 from devkit.script import run_script, spread, step
 from devkit.servers import BUCKET, CacheService, Minio, Redis
@@ -149,7 +149,9 @@ def _lookups(rounds: int, scratch: Path) -> Rows:
 
 def _large(rounds: int, scratch: Path) -> Rows:
     with Minio(scratch / "s3") as minio, CacheService(scratch, minio) as service:
-        agent = float(run(sys.executable, "-mdevkit.large_entry", service.url, "2000", scratch))
+        agent = float(
+            run(sys.executable, "-mdevkit.bench.large_entry", service.url, "2000", scratch)
+        )
         return {
             "2 GB: the agent's peak (MiB)": f"{agent:.0f}",
             "2 GB: the service's peak (MiB)": f"{peak_mebibytes(service.process.pid):.0f}",

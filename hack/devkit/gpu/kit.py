@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from importlib.metadata import Distribution
 from pathlib import Path
 
+from devkit.gpu.nullgpu import Environment
 from devkit.local import ROOT, CheckError
-from devkit.nullgpu import Environment
 
 KIT = ROOT / "dist" / "gpu-kit.tar.xz"
 

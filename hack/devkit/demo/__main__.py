@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from devkit import cluster_demo
+from devkit.demo import on_cluster
 from devkit.models import SMOLLM2, TINY, fetch_model
 from devkit.script import run_script, step
 from devkit.starts import Starter, check_hit, prewarm_or_fail
@@ -58,5 +58,5 @@ answer      {model.request["prompt"]!r} -> {warm.text or warm.tokens!r}""")
 if __name__ == "__main__":
     chosen = _options()
     if chosen.cluster:
-        run_script(partial(cluster_demo.demonstrate, chosen.model, chosen.kubeconfig, chosen.load))
+        run_script(partial(on_cluster.demonstrate, chosen.model, chosen.kubeconfig, chosen.load))
     run_script(partial(_on_this_machine, chosen.model))

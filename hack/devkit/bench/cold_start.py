@@ -11,14 +11,14 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from devkit.bench_chart import svg_chart, text_chart
-from devkit.bench_throughput import throughput_table
+from devkit.bench.chart import svg_chart, text_chart
+from devkit.bench.throughput import throughput_table
+from devkit.gpu.nullgpu import Environment
 from devkit.local import ROOT, CheckError, missing_programs, run
 from devkit.models import SMOLLM2, Model, fetch_model, zoo_models
-from devkit.nullgpu import Environment
+from devkit.models.zoo import CUDA, FULL_SIZE
 from devkit.script import run_script, spread, step
 from devkit.starts import Start, Starter, check_hit
-from devkit.zoo import CUDA, FULL_SIZE
 from warmstart_agent.key.hardware import cpu
 
 STOCK, KEPT, BEST = "stock, empty disk", "stock, kept disk", "stock, kept disk, best setting"
@@ -106,7 +106,7 @@ def _service(stack: ExitStack, scratch: Path) -> str | None:
 
 
 def _path(piecewise: bool) -> dict[str, str]:
-    return {"PYTHONPATH": str(ROOT / "tests/cases/piecewise")} if piecewise else {}
+    return {"PYTHONPATH": str(ROOT / "tests/cases/plugins/piecewise")} if piecewise else {}
 
 
 def measure(

@@ -10,13 +10,14 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from devkit import bench, gpu_kit, nullgpu
+from devkit.bench import cold_start
+from devkit.gpu import kit, nullgpu
+from devkit.gpu.nullgpu import Environment
 from devkit.local import ROOT, CheckError, run
 from devkit.models import completion, twin_of, zoo_models
-from devkit.nullgpu import Environment
+from devkit.models.zoo import CUDA
 from devkit.script import run_script, step
 from devkit.starts import Starter, prewarm_or_fail
-from devkit.zoo import CUDA
 
 _MAIN, _TWINS, _BENCH = "qwen3", ("bias", "scale", "tag"), "bench"
 _CASES = [_MAIN, "llama", *_TWINS, _BENCH]
@@ -31,7 +32,9 @@ def _check(case: str, scratch: Path) -> str:
     model = zoo_models([name], scratch, CUDA)[name]
     if case in _TWINS:
         model = twin_of(model, scratch / case, case)
-        variables = {"PYTHONPATH": f"{ROOT / 'tests/cases/twins'}:{os.environ['PYTHONPATH']}"}
+        variables = {
+            "PYTHONPATH": f"{ROOT / 'tests/cases/models/twins'}:{os.environ['PYTHONPATH']}"
+        }
     starter, cache = Starter(scratch, model, (), variables), scratch / "cache"
     prewarm_or_fail(starter, cache, "--compare-eager=always")
     (manifest,) = (json.loads(path.read_text()) for path in cache.rglob("manifest.json"))
@@ -54,16 +57,16 @@ def _check(case: str, scratch: Path) -> str:
 
 def _benchmark(scratch: Path) -> str:
     (model,) = zoo_models(["qwen3-0.6b"], scratch, CUDA).values()
-    return bench.tables(bench.measure(model, {}, bench.ON_A_GPU, 1, scratch))
+    return cold_start.tables(cold_start.measure(model, {}, cold_start.ON_A_GPU, 1, scratch))
 
 
 def _provide_programs(scratch: Path) -> None:
     """This checkout's agent and, if need be, the kit's vLLM. Nothing is installed."""
     if not find_spec("vllm"):
-        if not gpu_kit.KIT.exists():
+        if not kit.KIT.exists():
             raise CheckError("this Python has no vLLM: name another in PYTHON, or bring the kit")
         step("unpacking the kit")
-        gpu_kit.unpack(scratch / "kit")
+        kit.unpack(scratch / "kit")
         os.environ["PYTHONPATH"] += f":{scratch / 'kit'}"
         os.environ["VLLM_USE_FLASHINFER_SAMPLER"] = "0"
     (programs := scratch / "bin").mkdir()
@@ -100,12 +103,12 @@ def _check_all(cases: list[str], scratch: Path) -> None:
 
 def _pack(_: Path) -> None:
     step("packing the kit, which takes a few minutes")
-    gpu_kit.pack()
-    print(f"{gpu_kit.KIT.relative_to(ROOT)}: {gpu_kit.KIT.stat().st_size / 2**20:.1f} MiB")
+    kit.pack()
+    print(f"{kit.KIT.relative_to(ROOT)}: {kit.KIT.stat().st_size / 2**20:.1f} MiB")
 
 
 def _rehearse(cases: list[str], scratch: Path) -> None:
-    if not gpu_kit.KIT.exists():
+    if not kit.KIT.exists():
         _pack(scratch)
     bare = Environment.named("bare")
     nullgpu.install(bare, Environment.named("0.32").site)  # with the functions that the kit calls

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-from devkit.image_archive import Files, write_image
+from devkit.cluster.image_archive import Files, write_image
 from devkit.local import ROOT, TOOLS, CheckError, run
 
 MODEL_PATH = "/models/demo"

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.entries import refusal_of
-from support.paths import CASES
+from support.paths import FORMATS
 from warmstart_core.formats.manifest import Manifest
 from warmstart_core.store.http import Link
 from warmstart_core.util.errors import CacheError
@@ -64,7 +64,7 @@ def test_a_made_key_is_private_and_is_never_made_twice(tmp_path):
 
 @given(st.integers(0, 1 << 20), st.integers(0, 7))
 def test_no_flipped_bit_of_a_manifest_or_its_signature_passes(place, bit):
-    data, keyring = next(CASES.glob("format-1/**/manifest.json")).read_bytes(), Keyring()
+    data, keyring = next(FORMATS.glob("format-1/**/manifest.json")).read_bytes(), Keyring()
     keyring.load("k" * 32)
     signature = keyring.sign(Manifest.decode(data))
     for index in (0, 1):

@@ -1,0 +1,1 @@
+"""Kubernetes clusters to test on, and the images for them."""

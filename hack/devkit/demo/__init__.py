@@ -1,0 +1,1 @@
+"""The demo, on this machine or on a cluster."""

@@ -1,0 +1,1 @@
+"""vLLM's CUDA builds: on the null GPU, and on a real one."""
