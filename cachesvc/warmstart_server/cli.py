@@ -56,7 +56,7 @@ def main(arguments: list[str]) -> int:
         upkeep(catalog),
         starts(catalog, bucket, metrics.starts),
     ]
-    app = create_app(catalog, trust.gate, routers, metrics, _THREADS + options.max_uploads)
+    app = create_app(catalog, trust.authenticator, routers, metrics, _THREADS + options.max_uploads)
     config = uvicorn.Config(app, access_log=False, log_config=None, timeout_graceful_shutdown=20)
     config.load()
     config.ssl = trust.certificate.listening if trust.certificate else None

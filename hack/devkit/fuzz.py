@@ -16,7 +16,7 @@ from typing import Any
 from devkit.local import ROOT, CheckError
 from devkit.script import run_script
 from warmstart_core.admin import export
-from warmstart_core.admin.admins import BucketKeeper
+from warmstart_core.admin.admins import BucketAdmin
 from warmstart_core.formats import archive
 from warmstart_core.formats.manifest import Blob, Manifest
 from warmstart_core.store.folder import Folder
@@ -121,7 +121,7 @@ def _export(chance: random.Random, folder: Path) -> None:
     folder.mkdir()
     data = _with_valid_checksums(_mutated_bytes(chance, (_SAMPLES / "export.tar").read_bytes()))
     (folder / "export.tar").write_bytes(data)
-    export.read_export(BucketKeeper(Folder(folder)), folder / "export.tar", None, lambda _: None)
+    export.read_export(BucketAdmin(Folder(folder)), folder / "export.tar", None, lambda _: None)
 
 
 _READERS: list[Callable[[random.Random, Path], None]] = [_manifest, _blob, _blob, _export]

@@ -128,7 +128,7 @@ def _temporary_folder(kept_disk: Path | None) -> AbstractContextManager[str]:
 
 
 def _publishing_ended(report: dict[str, Any]) -> bool:
-    has_no_news = report["outcome"] == "hit" and "by signature" not in report["message"]
+    has_no_news = report["outcome"] == "hit" and "by graph signature" not in report["message"]
     return report["published"] or has_no_news or "not published" in report["message"]
 
 

@@ -5,13 +5,13 @@ import logging
 
 from warmstart_core.flags import Parser, namespace, path, port
 from warmstart_core.store.address import service_url
-from warmstart_core.store.http import Link
+from warmstart_core.store.http import HttpClient
 from warmstart_operator.controllers.ca_copy import CaCopier
 from warmstart_operator.controllers.metrics import Metrics
 from warmstart_operator.controllers.pins import Pinner
-from warmstart_operator.controllers.start_reports import Follower
+from warmstart_operator.controllers.start_reports import StartReports
 from warmstart_operator.controllers.vllm_deployment import Reconciler
-from warmstart_operator.kube.child_index import Sightings
+from warmstart_operator.kube.child_index import ChildIndex
 from warmstart_operator.kube.client import Cluster
 from warmstart_operator.kube.watch import watch
 from warmstart_operator.kube.work_queue import Key, WorkQueue
@@ -35,21 +35,23 @@ def main(arguments: list[str]) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     for talkative in ("kopf.objects", "aiohttp.access"):  # a line for each event and each probe
         logging.getLogger(talkative).setLevel(logging.WARNING)
-    cluster, sightings, namespaces = Cluster(), Sightings(), options.namespaces or []
+    cluster, child_index, namespaces = Cluster(), ChildIndex(), options.namespaces or []
     ca = CaCopier(cluster, *ca_place) if ca_place else None
-    link, metrics = Link(url, options.token_file, ca.read if ca else str), Metrics()
+    client, metrics = HttpClient(url, options.token_file, ca.read if ca else str), Metrics()
     if options.metrics_port:
         metrics.serve(options.metrics_port)
-    pinner = Pinner(cluster, link, namespaces)
+    pinner = Pinner(cluster, client, namespaces)
     pinner.start()
     if ca:
         ca.start()
-    follower = Follower(cluster, link, lambda owner: queue.wake_from_thread(owner))
-    queue: WorkQueue = WorkQueue(Reconciler(cluster, sightings, follower, metrics, ca, settings))
+    start_reports = StartReports(cluster, client, lambda owner: queue.wake_from_thread(owner))
+    queue: WorkQueue = WorkQueue(
+        Reconciler(cluster, child_index, start_reports, metrics, ca, settings)
+    )
 
     def child_seen(owner: Key, child: Object, is_gone: bool) -> None:
-        sightings.note(owner, child, is_gone)
-        follower.note(owner, child, is_gone)
+        child_index.note(owner, child, is_gone)
+        start_reports.note(owner, child, is_gone)
 
     watch(queue, child_seen, pinner.wake, namespaces, options.health_port)
     return 0

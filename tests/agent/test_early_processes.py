@@ -80,13 +80,13 @@ def test_early_processes_that_are_never_asked_for_end_with_vllm(agent, start):
         found = []
         for pid in filter(str.isdecimal, os.listdir("/proc")):
             with suppress(OSError):
-                is_spare = b"preload.early_process" in Path(f"/proc/{pid}/cmdline").read_bytes()
-                found += [pid] * (is_spare and work in Path(f"/proc/{pid}/environ").read_bytes())
+                is_early = b"preload.early_process" in Path(f"/proc/{pid}/cmdline").read_bytes()
+                found += [pid] * (is_early and work in Path(f"/proc/{pid}/environ").read_bytes())
         return found
 
     with agent.serving() as process:
         agent.tokens()
-        wait_for("three spares", lambda: len(left()) == 3, 30)
+        wait_for("three early processes", lambda: len(left()) == 3, 30)
         process.send_signal(signal.SIGTERM)
         assert process.wait(30) == 0
     assert (left(), "Traceback" in agent.log) == ([], False)

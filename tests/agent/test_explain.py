@@ -25,18 +25,20 @@ def upgrade(tmp_path_factory):
     before = agent.report_file.rename(agent.folder / "before.json")
     agent.install("torch", "2.14.1")
     agent.fill(model="another")
-    forecast = agent.ask("explain", *SERVE)
+    prediction = agent.ask("explain", *SERVE)
     agent.fill(STANDIN_WARM_UP="1", STANDIN_COMPILE="2", STANDIN_WEIGHTS="0.3")
-    return SimpleNamespace(agent=agent, before=before, after=agent.report_file, forecast=forecast)
+    return SimpleNamespace(
+        agent=agent, before=before, after=agent.report_file, prediction=prediction
+    )
 
 
 def test_a_miss_names_what_differs_from_the_nearest_entry(upgrade):
     nearest = upgrade.agent.manifests[0]["id"][:12]
     sentence = f"against the nearest, {nearest}: torch 2.13.0 -> 2.14.1"
     explained = upgrade.agent.ask("explain")
-    for said in (upgrade.agent.log, explained.stdout, upgrade.forecast.stdout):
+    for said in (upgrade.agent.log, explained.stdout, upgrade.prediction.stdout):
         assert sentence in said
-    assert (explained.returncode, upgrade.forecast.returncode) == (1, 1)
+    assert (explained.returncode, upgrade.prediction.returncode) == (1, 1)
     assert "What to do: Prewarm" in explained.stdout
     found = json.loads(upgrade.agent.ask("explain", upgrade.after, "--json").stdout)
     assert (found["reason"], found["differences"]) == ("NoEntry", ["torch 2.13.0 -> 2.14.1"])

@@ -65,7 +65,7 @@ class Blocks:
         if tamper:
             tamper(workspace)
         write_json(
-            workspace.gate, {"prefix": sys.prefix, "launch": KEY.environment | (launch or {})}
+            workspace.launch, {"prefix": sys.prefix, "launch": KEY.environment | (launch or {})}
         )
         base = {
             **os.environ,

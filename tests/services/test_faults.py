@@ -21,7 +21,7 @@ from support.faults import Faulty
 from warmstart_agent.key import LaunchKey
 from warmstart_agent.transfer.restore import restore
 from warmstart_core.admin import Policy
-from warmstart_core.admin.admins import ServiceKeeper
+from warmstart_core.admin.admins import ServiceAdmin
 from warmstart_core.store.address import locate, open_store
 from warmstart_core.util.errors import CacheError
 
@@ -191,7 +191,7 @@ def test_a_full_disk_costs_a_compile_and_leaves_no_partial_file(agent, chain, tm
 @pytest.mark.parametrize("on_s3", [True, False], ids=["s3", "folder"])
 def test_an_upload_that_is_killed_is_never_visible_and_is_swept(minio, tmp_path, killed, on_s3):
     service, namespace = CacheService(tmp_path, minio if on_s3 else None), uuid.uuid4().hex
-    store, keeper = open_store(service.url, namespace), ServiceKeeper(locate(service.url))
+    store, admin = open_store(service.url, namespace), ServiceAdmin(locate(service.url))
     content = os.urandom(24 << 20)
     entry, blob = uuid.uuid4().hex, hashlib.sha256(content).hexdigest()
 
@@ -214,7 +214,7 @@ def test_an_upload_that_is_killed_is_never_visible_and_is_swept(minio, tmp_path,
         assert store.lookup(KEY.digest) == old
         assert "is missing" in str(refusal_of(store.open_blob(entry, blob).__enter__))
         time.sleep(1.5)
-        done = keeper.collect(Policy(max_age=0, grace=1), dry_run=False)
+        done = admin.collect(Policy(max_age=0, grace=1), dry_run=False)
         assert [(r.id, r.why) for r in done.removed if r.namespace == namespace] == [
             (entry, "abandoned")
         ]
@@ -233,7 +233,7 @@ def test_retention_during_a_download_leaves_that_entry_alone(minio, tmp_path):
         proxy.fault = "stall"
         restoring = pods.submit(restore, store, read.launch_key, workspace, 60)
         assert proxy.has_stalled.wait(30)
-        done = ServiceKeeper(locate(service.url)).collect(Policy(max_size=1), dry_run=False)
+        done = ServiceAdmin(locate(service.url)).collect(Policy(max_size=1), dry_run=False)
         proxy.go_on.set()
         assert [one.id for one in done.removed if one.namespace == "reading"] == [idle.id]
         assert restoring.result().entry == store.lookup(read.launch_key) == read
@@ -244,7 +244,7 @@ def test_under_retention_with_no_grace_at_all_every_start_is_a_clean_hit_or_miss
 
     def collect():
         while not stop.is_set():
-            ServiceKeeper(locate(chain.service.url)).collect(Policy(max_size=1, grace=0), False)
+            ServiceAdmin(locate(chain.service.url)).collect(Policy(max_size=1, grace=0), False)
 
     outcomes = set()
     with ThreadPoolExecutor() as other:

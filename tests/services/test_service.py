@@ -180,11 +180,11 @@ def test_past_a_limit_the_refusal_names_it_and_comes_before_the_upload(tmp_path)
             raise AssertionError("the upload began")
 
     with CacheService(tmp_path, None, None, "--max-blob-size=1Mi", "--max-uploads=1") as service:
-        store, link = open_store(service.url, "default"), locate(service.url)
+        store, client = open_store(service.url, "default"), locate(service.url)
         entry = f"namespaces/default/entries/{ENTRY}"
         refusals = [
             refusal_of(store.put_blob, ENTRY, DIGEST, Unread(), (1 << 20) + 1),
-            refusal_of(link.put, f"{entry}/manifest", Unread(), MAX_MANIFEST_BYTES + 1),
+            refusal_of(client.put, f"{entry}/manifest", Unread(), MAX_MANIFEST_BYTES + 1),
         ]
         with socket.create_connection(("127.0.0.1", service.port)) as slow:
             head = f"PUT /v1/{entry}/blobs/{DIGEST} HTTP/1.1\r\nHost: h\r\nContent-Length: 9\r\n"

@@ -49,8 +49,8 @@ def test_no_report_adds_a_series_and_a_bad_one_counts_for_nothing(tmp_path):
             lines = urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read().splitlines()
             return {line.split()[0] for line in lines}
 
-        link = locate(service.url, headers={"Warmstart-Holder": "1" * 32})
-        store, before = open_store(link, "default"), series()
+        client = locate(service.url, headers={"Warmstart-Holder": "1" * 32})
+        store, before = open_store(client, "default"), series()
         store.send_report(report(reason="Novel", phases={"novel": 9}, pod_phases={"pull": 3}))
         for bad in (b"{", report(ready_seconds=-1), report(outcome="x"), b"[" * 100_000):
             assert "cannot read the request" in str(refusal_of(store.send_report, bad))

@@ -12,10 +12,10 @@ import pytest
 from devkit.servers import BUCKET, CacheService, Redis, SeaweedFS
 from support.entries import (
     KEY,
+    admin_of,
     draft_of,
     empty_workspace,
     files_in,
-    keeper_of,
     published,
     refusal_of,
 )
@@ -58,8 +58,8 @@ def address(request, tmp_path_factory):
 
 
 @pytest.fixture
-def keeper(address):
-    return keeper_of(address)
+def admin(address):
+    return admin_of(address)
 
 
 @pytest.fixture
@@ -149,7 +149,7 @@ def test_of_twenty_publishers_of_one_key_one_whole_entry_wins(store, draft, tmp_
 
 
 def test_a_graph_is_found_by_its_signature_in_its_namespace_while_its_entry_is_current(
-    address, store, keeper, namespace, draft
+    address, store, admin, namespace, draft
 ):
     def publish_with(signature):
         one = draft()
@@ -168,7 +168,7 @@ def test_a_graph_is_found_by_its_signature_in_its_namespace_while_its_entry_is_c
     assert reason_of(lambda: store.find(second)) == "NoEntry"
 
 
-def test_entries_are_listed_and_removed(store, keeper, namespace, draft):
+def test_entries_are_listed_and_removed(store, admin, namespace, draft):
     old, new, half = draft(), draft(), draft()
     old.publish(store, 60)
     new.publish(store, 60)
@@ -176,22 +176,22 @@ def test_entries_are_listed_and_removed(store, keeper, namespace, draft):
     with (half.blob_dir / blob.sha256).open("rb") as content:
         store.put_blob(half.manifest.id, blob.sha256, content, blob.size)
     ids = [one.manifest.id for one in (old, new, half)]
-    states = {entry.id: entry.state for entry in keeper.entries(namespace)}
+    states = {entry.id: entry.state for entry in admin.entries(namespace)}
     assert states == dict(zip(ids, ["superseded", "current", "incomplete"], strict=True))
-    keeper.remove(namespace, ids[0])
+    admin.remove(namespace, ids[0])
     assert store.lookup(KEY.digest) == new.manifest
     for entry_id in ids[1:]:
-        keeper.remove(namespace, entry_id)
-    assert keeper.entries(namespace) == []
+        admin.remove(namespace, entry_id)
+    assert admin.entries(namespace) == []
     assert reason_of(lambda: store.lookup(KEY.digest)) == "NoEntry"
-    assert reason_of(lambda: keeper.remove(namespace, ids[0])) == "NoEntry"
+    assert reason_of(lambda: admin.remove(namespace, ids[0])) == "NoEntry"
 
 
-def test_retention_removes_the_idle_and_keeps_the_used(store, keeper, namespace, tmp_path):
+def test_retention_removes_the_idle_and_keeps_the_used(store, admin, namespace, tmp_path):
     idle, used = (published(store, tmp_path, namespace, model) for model in "ab")
     time.sleep(2.5)
     store.lookup(used.launch_key)
-    done = keeper.collect(Policy(max_age=1, grace=2), dry_run=False)
+    done = admin.collect(Policy(max_age=1, grace=2), dry_run=False)
     assert [one.id for one in done.removed if one.namespace == namespace] == [idle.id]
     assert reason_of(lambda: store.lookup(idle.launch_key)) == "NoEntry"
     assert store.lookup(used.launch_key) == used

@@ -10,7 +10,7 @@ from devkit.local import wait_for
 from devkit.servers import BUCKET, CacheService, Certificates
 from support.entries import KEY, published, refusal_of
 from warmstart_core.admin import Policy
-from warmstart_core.admin.admins import ServiceKeeper
+from warmstart_core.admin.admins import ServiceAdmin
 from warmstart_core.formats.report import Report
 from warmstart_core.store.address import locate, open_store
 from warmstart_core.util.errors import CacheError
@@ -38,11 +38,11 @@ def guarded(tmp_path_factory):
     tokens.write_text("".join(f"{token(name)} {role}\n" for name, role in ROLES.items()))
     with CacheService(folder, None, None, f"--tokens={tokens}", tls=True) as service:
 
-        def link(name, headers=None):
+        def client(name, headers=None):
             (folder / name).write_text(token(name))
             return locate(service.url, folder / name, service.tls.ca, headers)
 
-        service.link, service.tokens = link, tokens
+        service.client, service.tokens = client, tokens
         yield service
         assert "s3cr3t" not in service.log.read_text() + service.get("/metrics")
 
@@ -62,9 +62,9 @@ WRITE = f"{READ} put probe commit quarantine"
     ],
 )
 def test_each_role_can_do_just_what_it_should(guarded, tmp_path, name, allowed):
-    admin, link = guarded.link("admin"), guarded.link(name)
+    admin, client = guarded.client("admin"), guarded.client(name)
     ours, theirs = (published(open_store(admin, space), tmp_path, space) for space in "ab")
-    store, keeper, blob = open_store(link, "a"), ServiceKeeper(link), ours.blobs[0]
+    store, admin, blob = open_store(client, "a"), ServiceAdmin(client), ours.blobs[0]
     content = next(tmp_path.rglob(blob.sha256)).read_bytes()
     pods_report = f"namespaces/a/reports/{uuid.uuid4()}"
     steps = {
@@ -73,18 +73,18 @@ def test_each_role_can_do_just_what_it_should(guarded, tmp_path, name, allowed):
         "nearest": lambda: store.nearest({}),
         "report": lambda: store.send_report(Report("hit", "", "", ready_seconds=1).encode()),
         "probe": store.try_writing,
-        "follow": lambda: assert_absent(lambda _: link.call("GET", pods_report, None, 30)),
+        "follow": lambda: assert_absent(lambda _: client.call("GET", pods_report, None, 30)),
         "manifest": lambda: store.manifest(ours.id),
         "blob": lambda: store.open_blob(ours.id, blob.sha256).__enter__(),
-        "list": lambda: keeper.entries("a"),
+        "list": lambda: admin.entries("a"),
         "put": lambda: store.put_blob(ours.id, blob.sha256, content, blob.size),
         "commit": lambda: store.commit(ours),
         "quarantine": lambda: store.quarantine(ours.id, "why"),
-        "remove": lambda: keeper.remove("a", ours.id),
-        "elsewhere": lambda: open_store(link, "b").manifest(theirs.id),
-        "all": lambda: keeper.entries(None),
-        "gc": lambda: keeper.collect(Policy(), dry_run=True),
-        "pin": lambda: link.call("PUT", "pins", {}, 30),
+        "remove": lambda: admin.remove("a", ours.id),
+        "elsewhere": lambda: open_store(client, "b").manifest(theirs.id),
+        "all": lambda: admin.entries(None),
+        "gc": lambda: admin.collect(Policy(), dry_run=True),
+        "pin": lambda: client.call("PUT", "pins", {}, 30),
     }
     for what, step in steps.items():
         if what in allowed.split():
@@ -94,24 +94,24 @@ def test_each_role_can_do_just_what_it_should(guarded, tmp_path, name, allowed):
 
 
 def test_a_reader_can_claim_an_entry_only_for_a_pinned_holder(guarded, tmp_path):
-    admin, claims = guarded.link("admin"), guarded.store_folder / "v1/a/claims"
+    admin, claims = guarded.client("admin"), guarded.store_folder / "v1/a/claims"
     published(open_store(admin, "a"), tmp_path, "a")
     admin.call("PUT", "pins", {"a": [HOLDER]}, 30)
     for holder in ("2" * 32, HOLDER):
-        open_store(guarded.link("reader", {"Warmstart-Holder": holder}), "a").lookup(KEY.digest)
-    wait_for("the claim", lambda: ServiceKeeper(admin).entries("a")[0].pinned, 10)
+        open_store(guarded.client("reader", {"Warmstart-Holder": holder}), "a").lookup(KEY.digest)
+    wait_for("the claim", lambda: ServiceAdmin(admin).entries("a")[0].pinned, 10)
     assert [path.name[:32] for path in claims.iterdir()] == [HOLDER]
 
 
 def test_the_token_and_the_certificate_change_under_a_running_agent(guarded, tmp_path):
-    link = guarded.link("reader")
-    published(open_store(guarded.link("writer"), "a"), tmp_path, "a")
-    store, before = open_store(link, "a"), guarded.tokens.read_text()
+    client = guarded.client("reader")
+    published(open_store(guarded.client("writer"), "a"), tmp_path, "a")
+    store, before = open_store(client, "a"), guarded.tokens.read_text()
     assert "certificate verify failed" in str(
-        refusal_of(open_store(replace(link, read_ca=str), "a").lookup, KEY.digest)
+        refusal_of(open_store(replace(client, read_ca=str), "a").lookup, KEY.digest)
     )
     guarded.tokens.write_text(before + f"{token('next')} read a\n")
-    link.token_file.write_text(token("next"))
+    client.token_file.write_text(token("next"))
     Certificates(guarded.tls.ca.parent)
 
     def works():
@@ -178,17 +178,17 @@ class Tampering:
         keyring.load("k" * 32)
         self.write(self.entry, "signature", keyring.sign(self.entry))
 
-    def borrow_from_another_key(self):
+    def copy_from_another_key(self):
         self.point_at(self.other_key)
 
-    def borrow_from_another_namespace(self, relabel=False):
+    def copy_from_another_namespace(self, relabel=False):
         here = replace(self.other_namespace, namespace=self.namespace)
         self.write(here, "signature", self.read(self.other_namespace, "signature"))
         self.write(here, "manifest.json", (here if relabel else self.other_namespace).encode())
         self.point_at(here)
 
-    def borrow_and_relabel(self):
-        self.borrow_from_another_namespace(relabel=True)
+    def copy_and_relabel(self):
+        self.copy_from_another_namespace(relabel=True)
 
 
 @pytest.fixture
@@ -202,9 +202,9 @@ def tampering(service, minio, redis_server, tmp_path):
         (Tampering.alter, "Untrusted"),
         (Tampering.unsign, "Untrusted"),
         (Tampering.sign_with_own_key, "Untrusted"),
-        (Tampering.borrow_and_relabel, "Untrusted"),
-        (Tampering.borrow_from_another_key, "CorruptEntry"),
-        (Tampering.borrow_from_another_namespace, "CorruptEntry"),
+        (Tampering.copy_and_relabel, "Untrusted"),
+        (Tampering.copy_from_another_key, "CorruptEntry"),
+        (Tampering.copy_from_another_namespace, "CorruptEntry"),
     ],
 )
 def test_what_was_changed_in_the_bucket_is_a_miss_and_a_metric(service, tampering, how, reason):
@@ -231,13 +231,13 @@ def test_what_was_changed_in_redis_is_a_metric_and_the_bucket_answers(service, t
 def test_keys_rotate_without_losing_an_entry_or_adopting_a_forged_one(tmp_path):
     keys, (old, new) = tmp_path / "keys", ("o" * 32, "n" * 32)
     service = CacheService(tmp_path, None, None, f"--signing-keys={keys}")
-    store, keeper = open_store(service.url, "default"), ServiceKeeper(locate(service.url))
+    store, admin = open_store(service.url, "default"), ServiceAdmin(locate(service.url))
     keys.write_text(old)
     with service:
         entry = published(store, tmp_path)
         forged = published(open_store(str(service.store_folder), "default"), tmp_path, model="x")
         keys.write_text(f"{new}\n{old}\n")
-        wait_for("new signatures", lambda: keeper.collect(Policy(), False).signed_anew == 1, 30)
+        wait_for("new signatures", lambda: admin.collect(Policy(), False).signed_anew == 1, 30)
     keys.write_text(new)
     with service:
         assert store.lookup(entry.launch_key) == entry

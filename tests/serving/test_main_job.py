@@ -121,7 +121,7 @@ def test_so_does_a_model_that_is_traced_at_each_start(tiny, tmp_path, plugins):
     cold = Starter(tmp_path, tiny, (), variables).run(cache, publish=True)
     moved = Starter(tmp_path, variant_of(tiny, tmp_path / "moved"), UNLISTED, variables).run(cache)
     check_hit(moved, cold)
-    assert "found by signature" in moved.report["message"]
+    assert "found by graph signature" in moved.report["message"]
 
 
 def test_no_secret_reaches_an_entry_a_report_a_log_or_a_metric(two_models, service):

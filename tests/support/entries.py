@@ -7,9 +7,9 @@ from warmstart_agent.engine.answers import Answers
 from warmstart_agent.key import LaunchKey
 from warmstart_agent.transfer.pack import pack
 from warmstart_agent.workspace import Workspace
-from warmstart_core.admin.admins import BucketKeeper, ServiceKeeper
+from warmstart_core.admin.admins import BucketAdmin, ServiceAdmin
 from warmstart_core.store.address import locate
-from warmstart_core.store.http import Link
+from warmstart_core.store.http import HttpClient
 from warmstart_core.util.errors import CacheError
 
 KEY = LaunchKey({"model": "example"})
@@ -41,16 +41,16 @@ def published(store, folder, namespace="default", model="example", content=b"ker
     return draft.manifest
 
 
-def keeper_of(address):
+def admin_of(address):
     place = locate(str(address))
-    return ServiceKeeper(place) if isinstance(place, Link) else BucketKeeper(place)
+    return ServiceAdmin(place) if isinstance(place, HttpClient) else BucketAdmin(place)
 
 
 def everything_stored(address):
     """Every manifest, and every blob unzipped."""
-    keeper, data = keeper_of(address), b""
-    for entry in keeper.entries(None):
-        store = keeper.store(entry.namespace)
+    admin, data = admin_of(address), b""
+    for entry in admin.entries(None):
+        store = admin.store(entry.namespace)
         data += (manifest := store.manifest(entry.id)).encode()
         for blob in manifest.blobs:
             with store.open_blob(entry.id, blob.sha256) as content:

@@ -25,7 +25,7 @@ ADVICE: dict[str, tuple[str, str]] = {
         "Raise the limit that the message names.",
     ),
     Reason.UNTRUSTED: (
-        "The entry's signature is missing or wrong.",
+        "The manifest's signature is missing or wrong.",
         "Find out who wrote to the store, or where the signing key went. A publish replaces it.",
     ),
     Reason.CORRUPT_ENTRY: ("A manifest or a blob is missing or damaged.", _REPLACED),

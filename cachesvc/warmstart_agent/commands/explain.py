@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> int:
         check_program(argv[0])
         with progress() as show:
             show("asking the cache")
-            report = _forecast(store_of(options), argv, options.extra_caches or [])
+            report = _predict(store_of(options), argv, options.extra_caches or [])
     elif name := options.report or os.environ.get("WARMSTART_REPORT"):
         report = read_starts(name)[0][-1]
     else:
@@ -57,7 +57,7 @@ def main(arguments: list[str]) -> int:
     return int(report.outcome is not Outcome.HIT)
 
 
-def _forecast(store: Store, argv: list[str], extra_caches: list[str]) -> Report:
+def _predict(store: Store, argv: list[str], extra_caches: list[str]) -> Report:
     try:
         command = program_command(argv) if is_python(argv[0]) else parse_serve_command(argv)
         _, key = inspect_launch(command, extra_caches)

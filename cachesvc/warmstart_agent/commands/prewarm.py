@@ -52,7 +52,7 @@ class _Served:
     answers: Answers
     entry: Manifest | None  # what it restored, unless that was another launch key's
     cold_phases: Phases
-    advice: list[str]  # on builds that no entry can spare
+    advice: list[str]  # on builds that no entry can prevent
 
     @property
     def compiled(self) -> list[dict[str, Any]]:
@@ -211,10 +211,10 @@ def _checks_passed(served: _Served) -> set[str]:
 
 def _check(launch: Launch, workspace: Workspace, draft: Draft, first: _Served) -> _Served:
     say("checking the entry in a new process, on an empty disk")
-    trial_store = BucketStore(Folder(draft.blob_dir / "trial"), launch.settings.namespace)
-    draft.publish(trial_store, launch.settings.transfer_timeout)
+    local_store = BucketStore(Folder(draft.blob_dir / "check"), launch.settings.namespace)
+    draft.publish(local_store, launch.settings.transfer_timeout)
     what = "with the new entry, vLLM"
-    second = _start(launch, workspace, trial_store, what, ExitCode.NOT_RESTORABLE)
+    second = _start(launch, workspace, local_store, what, ExitCode.NOT_RESTORABLE)
     say(f"the check: {second.report}")
     if second.entry is None or second.report.outcome is Outcome.BYPASS or second.compiled:
         why = next((graph["message"] for graph in second.compiled), "") or second.report
@@ -257,5 +257,5 @@ def _start(
 ) -> _Served:
     visit, attempt = _Visit(), Attempt(launch, workspace, source)
     attempt.run(visit)
-    workspace.on_trial.unlink(missing_ok=True)
+    workspace.unconfirmed_entry.unlink(missing_ok=True)
     return visit.result(attempt, what, code)

@@ -80,11 +80,11 @@ class Endpoint:
         elif body is not None:
             data = json.dumps(body).encode()
         try:
-            with closing(HTTPConnection("localhost")) as link:
-                link.sock = self._connect(timeout)
-                link.request("POST" if data else "GET", path, data, headers)
-                self._wait_for_answer(link.sock, timeout)
-                response = link.getresponse()
+            with closing(HTTPConnection("localhost")) as connection:
+                connection.sock = self._connect(timeout)
+                connection.request("POST" if data else "GET", path, data, headers)
+                self._wait_for_answer(connection.sock, timeout)
+                response = connection.getresponse()
                 answer = response.read()
             if response.status != 200:
                 said = answer[:300].decode(errors="replace")
@@ -93,10 +93,10 @@ class Endpoint:
         except (OSError, HTTPException, ValueError, OverflowError) as error:
             raise RequestError(f"{path} failed: {cause(error)}") from None
 
-    def _wait_for_answer(self, link: socket.socket, timeout: float) -> None:
+    def _wait_for_answer(self, connection: socket.socket, timeout: float) -> None:
         """vLLM never answers a request that it aborts at shutdown, yet waits for it to close."""
         watcher, give_up = select.poll(), time.monotonic() + timeout
-        watcher.register(link, select.POLLIN)
+        watcher.register(connection, select.POLLIN)
         while not watcher.poll(_LOOK_MILLISECONDS):
             if self._is_ending():
                 raise ConnectionAbortedError("vLLM is shutting down")
@@ -105,18 +105,18 @@ class Endpoint:
 
     def _connect(self, timeout: float) -> socket.socket:
         if path := self._options.get("uds"):
-            link = socket.socket(socket.AF_UNIX)
-            link.settimeout(timeout)
-            if failure := link.connect_ex(str(path)):
-                link.close()
+            connection = socket.socket(socket.AF_UNIX)
+            connection.settimeout(timeout)
+            if failure := connection.connect_ex(str(path)):
+                connection.close()
                 raise OSError(failure, os.strerror(failure))
         else:
             host = str(self._options.get("host", ""))
             address = (_LOOPBACK_FOR.get(host, host), int(str(self._options.get("port", 8000))))
-            link = socket.create_connection(address, timeout)
+            connection = socket.create_connection(address, timeout)
         if "ssl-certfile" not in self._options:
-            return link
+            return connection
         # This is our own child, and its certificate is for the name that its clients use.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        return context.wrap_socket(link)
+        return context.wrap_socket(connection)

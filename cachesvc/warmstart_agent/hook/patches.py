@@ -33,7 +33,7 @@ def wait_for_restore(plugins: Any) -> None:
             FINDER.end_of_imports()
             began = time.monotonic()
             try:
-                session.plan()
+                session.launch()
             except (OSError, LookupError, ValueError) as error:
                 session.unsupported(error)
             now = time.monotonic()
@@ -122,7 +122,9 @@ def defer_precompiled_header(codecache: Any) -> None:
         return any((workspace.root / INDUCTOR.directory).glob("*/*.main.so"))
 
     def kernels_were_restored() -> bool:
-        return had_kernels_at_first() or workspace.on_trial.exists()  # as by a graph's signature
+        return (
+            had_kernels_at_first() or workspace.unconfirmed_entry.exists()
+        )  # as by a graph's signature
 
     @functools.wraps(stock)
     def precompile_header(*args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""This process's link to the agent."""
+"""This process's side of the workspace, through which it talks to the agent."""
 
 import json
 import os
@@ -21,19 +21,22 @@ current_graph: ContextVar[Any] = ContextVar("warmstart_graph", default=None)  # 
 
 
 @cache
-def plan() -> dict[str, Any]:
-    """Waits until restoring has ended. The agent bounds that wait, and its death ends vLLM."""
-    while workspace.plan.exists():
+def launch() -> dict[str, Any]:
+    """What the agent says of this launch. It waits until restoring has ended.
+
+    The agent bounds that wait, and its death ends vLLM.
+    """
+    while workspace.pending_launch.exists():
         time.sleep(_POLL_SECONDS)
-    found: dict[str, Any] = json.loads(workspace.gate.read_bytes())
+    found: dict[str, Any] = json.loads(workspace.launch.read_bytes())
     if os.path.realpath(found["prefix"]) != os.path.realpath(sys.prefix):
         raise LookupError(f"the launch key describes {found['prefix']}, not {sys.prefix}")
     return found
 
 
-def ask_for_graph(signature: str) -> None:
+def ask_for_graph(graph_signature: str) -> None:
     """The folder is there only if the launch key found nothing, and the agent is listening."""
-    request, give_up = workspace.wanted / signature, time.monotonic() + _PATIENCE_SECONDS
+    request, give_up = workspace.wanted / graph_signature, time.monotonic() + _PATIENCE_SECONDS
     with suppress(OSError):
         request.touch()
         while request.exists() and time.monotonic() < give_up:

@@ -57,7 +57,7 @@ def launch_key(
 
 
 def _local_config(model: str) -> str | None:
-    """Tells apart models mounted at one path. A hub's is not here yet; the signature covers it."""
+    """Tells apart models mounted at one path. A hub's counts only in the graph signature."""
     try:
         return hashlib.sha256((Path(model) / "config.json").read_bytes()).hexdigest()[:16]
     except (OSError, ValueError):

@@ -71,7 +71,7 @@ VARIABLES = {
         VLLM_DP_MASTER_IP VLLM_RAY_DP_PLACEMENT_NODE_IPS VLLM_RPC_BASE_PATH""",
     "set by Kubernetes for each Service whose name starts with a family's": """
         *_SERVICE_HOST *_SERVICE_PORT *_SERVICE_PORT_* *_PORT_[0-9]*_TCP* *_PORT_[0-9]*_UDP*""",
-    "which devices are used; the signature has the device's model and index": """
+    "which devices are used; the graph signature has the device's model and index": """
         CUDA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES""",
     "where caches and settings lie": """
         VLLM_CACHE_ROOT VLLM_CONFIG_ROOT VLLM_ASSETS_CACHE VLLM_MEDIA_CACHE* VLLM_XLA_CACHE_PATH

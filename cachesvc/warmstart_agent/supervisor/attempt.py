@@ -19,7 +19,7 @@ from warmstart_agent.engine.sample_requests import exercise
 from warmstart_agent.supervisor.launch import Launch
 from warmstart_agent.supervisor.outcome import assess
 from warmstart_agent.supervisor.watchdog import Watchdog
-from warmstart_agent.transfer.by_signature import Lender
+from warmstart_agent.transfer.by_signature import SignatureLookup
 from warmstart_agent.transfer.explain_miss import Explanation, explain_absence
 from warmstart_agent.transfer.restore import Restoration, restore_any_form
 from warmstart_agent.workspace import WORKSPACE_VARIABLE, Workspace, compilers
@@ -104,7 +104,7 @@ class Attempt:
 
     def became_ready(self, moment: float) -> None:
         self.ready_at = moment
-        self.workspace.on_trial.unlink(missing_ok=True)
+        self.workspace.unconfirmed_entry.unlink(missing_ok=True)
 
     def exercise(self, *, thorough: bool) -> Answers:
         endpoint = Endpoint(self.launch.command, is_ending=lambda: self.child.interrupted)
@@ -182,27 +182,29 @@ class Attempt:
             key, timeout = self.launch.key, self.launch.settings.transfer_timeout
             self._take(restore_any_form(self._source, key, self.workspace, timeout, self._foretell))
             if self.restoration.miss and self.restoration.miss.reason is Reason.NO_ENTRY:
-                lender = Lender(self._source, self.workspace, timeout, self._take)
+                lender = SignatureLookup(self._source, self.workspace, timeout, self._take)
                 threading.Thread(target=self._lend, args=(lender,), daemon=True).start()
                 self._absence = in_background(
                     partial(explain_absence, self._source, self.launch.key)
                 )
         finally:
             # A rename of a file that exists needs no free space.
-            self.workspace.plan.rename(self.workspace.gate)
+            self.workspace.pending_launch.rename(self.workspace.launch)
 
     def _take(self, restoration: Restoration) -> None:
         self.restoration = restoration
         if restoration.entry and self.ready_at is None:
-            self.workspace.on_trial.write_text(f"{self.launch.key.digest} {restoration.entry.id}")
+            self.workspace.unconfirmed_entry.write_text(
+                f"{self.launch.key.digest} {restoration.entry.id}"
+            )
 
     def _foretell(self, entry: Manifest) -> None:
         if entry.processes and (mode := self.launch.preload):
             forecast = {"pid": self.child.pid, "mode": mode, "processes": entry.processes}
             with suppress(OSError):  # it only saves time
-                write_json(self.workspace.forecast, forecast, indent=None, durable=False)
+                write_json(self.workspace.preload_plan, forecast, indent=None, durable=False)
 
-    def _lend(self, lender: Lender) -> None:
+    def _lend(self, lender: SignatureLookup) -> None:
         try:
             while not self.child.ended.wait(POLL_SECONDS):
                 lender.answer()

@@ -60,10 +60,10 @@ def _sources(graphs: list[dict[str, Any]], restoration: Restoration) -> list[dic
 
 
 def _rebuilt(workspace: Workspace, name: str, restored: set[str]) -> set[str]:
-    """Restored files have their old times, and the gate is as old as this start."""
+    """Restored files have their old times, and the launch's file is as old as this start."""
     kind = workspace.kinds[name]
     root, outputs = workspace.root / kind.directory, kind.rebuilt_in_place
-    began = workspace.gate.stat().st_mtime if outputs and restored else 0
+    began = workspace.launch.stat().st_mtime if outputs and restored else 0
     rebuilt = {f for f in restored if f.endswith(outputs) and (root / f).stat().st_mtime > began}
     return rebuilt - workspace.made_since_ready(kind, rebuilt)
 
@@ -86,7 +86,7 @@ def _verdict(
         first = min(compiled, key=lambda graph: graph["reason"] == Reason.RANKS_DISAGREE)
         outcome = Outcome.MISS if len(compiled) == len(graphs) else Outcome.PARTIAL
         return outcome, Reason(first["reason"]), f"{first['message']}; {cost}"
-    # Neither is a compiler's work, and a look-up by signature is too late for model information.
+    # Neither is a compiler's work, and a look-up by graph signature comes too late for model info.
     aside = (BYTECODE.name, MODEL_INFO.name if restoration.by_signature else "")
     new = {name: counts["new"] for name, counts in kinds.items() if name not in aside}
     built = [f"{counted(count, 'file')} of {name}" for name, count in new.items() if count]
@@ -97,7 +97,7 @@ def _verdict(
         return Outcome.PARTIAL, Reason.KERNELS_BUILT, "; ".join(said)
     fetched = f"{megabytes(restoration.entry.size)} in {restoration.seconds:.1f} s"
     if restoration.by_signature:
-        fetched += ", found by signature"
+        fetched += ", found by graph signature"
     for unused in workspace.events("spare-unused")[:1]:
         fetched += f"; a process did not start early, as {unused['why']}"
     return Outcome.HIT, Reason.RESTORED, f"{counted(len(graphs), 'graph')}, {fetched}"

@@ -9,7 +9,7 @@ from warmstart_agent.engine.answers import Answers
 from warmstart_agent.supervisor.after_ready import Publisher
 from warmstart_agent.supervisor.attempt import Attempt, hooked_environment
 from warmstart_agent.supervisor.launch import Launch
-from warmstart_agent.supervisor.recovery import left_on_trial, quarantine
+from warmstart_agent.supervisor.recovery import left_unconfirmed, quarantine
 from warmstart_agent.workspace import LATER_VARIABLES, Workspace
 from warmstart_core.formats.report import Report
 from warmstart_core.store import Store
@@ -21,8 +21,8 @@ _LOOK_SECONDS = 1
 
 def run_program(launch: Launch, workspace: Workspace) -> int:
     """Once only, since it may have side effects. A bad entry is left out of its next run."""
-    suspect = left_on_trial(launch, workspace)
-    workspace.on_trial.unlink(missing_ok=True)
+    suspect = left_unconfirmed(launch, workspace)
+    workspace.unconfirmed_entry.unlink(missing_ok=True)
     why = f"the program's last run ended before vLLM answered, with entry {suspect}"
     source = CacheError(Reason.RESTORED_START_FAILED, why) if suspect else launch.settings.store
     run = _Run(launch, workspace, source)
@@ -38,7 +38,7 @@ def run_program(launch: Launch, workspace: Workspace) -> int:
         quarantine(launch, suspect, f"{why}, and the next answered without it")
     if not run.ready_at:
         if not run.failed_with_restored_files:
-            workspace.on_trial.unlink(missing_ok=True)
+            workspace.unconfirmed_entry.unlink(missing_ok=True)
         unused = CacheError(Reason.UNSUPPORTED_COMMAND, "vLLM answered no request of the program")
         Report.bypass(unused).write(launch.settings.report)
         if run.failed and workspace.events("gate"):  # it did import vLLM

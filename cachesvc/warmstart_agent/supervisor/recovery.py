@@ -21,19 +21,19 @@ def start_with_recovery(
     when_ready: Callable[[Attempt], None],
     give_up: Callable[[Restoration], bool] = lambda _: False,
 ) -> Attempt:
-    suspect, failure = left_on_trial(launch, workspace), "was killed"
+    suspect, failure = left_unconfirmed(launch, workspace), "was killed"
     if suspect is None:
         attempt = Attempt(launch, workspace, launch.settings.store)
         attempt.run(when_ready, give_up)
         if not attempt.failed_with_restored_files:
-            workspace.on_trial.unlink(missing_ok=True)
+            workspace.unconfirmed_entry.unlink(missing_ok=True)
             return attempt
         assert attempt.restoration.entry
         suspect, failure = attempt.restoration.entry.id, attempt.failure
     why = f"vLLM {failure} with entry {suspect}"
     say(f"{why}; starting again without it")
     # If this start is killed too, the entry was not the cause.
-    workspace.on_trial.unlink(missing_ok=True)
+    workspace.unconfirmed_entry.unlink(missing_ok=True)
 
     def blame_entry(retry: Attempt) -> None:
         quarantine(launch, suspect, f"{why}, and started without it")
@@ -55,10 +55,10 @@ def quarantine(launch: Launch, entry_id: str, why: str) -> None:
         say(f"could not quarantine entry {entry_id}: {error}")
 
 
-def left_on_trial(launch: Launch, workspace: Workspace) -> str | None:
+def left_unconfirmed(launch: Launch, workspace: Workspace) -> str | None:
     """The entry under which the agent itself was killed, as when a container runs out of memory."""
     with suppress(OSError, ValueError):
-        launch_key, entry_id = workspace.on_trial.read_text().split()
+        launch_key, entry_id = workspace.unconfirmed_entry.read_text().split()
         if launch_key == launch.key.digest and ENTRY_ID.fullmatch(entry_id):
             return entry_id
     return None

@@ -13,7 +13,7 @@ from warmstart_core.util.errors import CacheError, Reason
 from warmstart_core.util.log import say
 
 
-class Lender:
+class SignatureLookup:
     def __init__(
         self,
         store: Store,

@@ -26,7 +26,7 @@ from warmstart_core.util.log import counted, megabytes
 SERVED, RESTORED, EAGER = "served", "restored", "eager"  # the checks that an entry can have passed
 
 # Starts that share a launch key and differ in a fact must not evict each other's graphs.
-SPARE_VARIANTS = 3
+UNUSED_VARIANTS = 3
 # A compiler may be half way through a file for a user's request, and g++ writes in place.
 _SETTLE_SECONDS = 0.5
 _PACK_TRIES = 5
@@ -104,12 +104,12 @@ def _graph(artifact: Artifact) -> Graph:
 
 def _worth_keeping(workspace: Workspace) -> list[Artifact]:
     used = {event["artifact"] for event in workspace.events("graph")}
-    spares: Counter[str] = Counter()
+    unused: Counter[str] = Counter()
     kept = []
     for artifact in Artifact.sealed(workspace.graphs):
         if artifact.name not in used:
-            spares[artifact.stem] += 1
-        if artifact.name in used or spares[artifact.stem] <= SPARE_VARIANTS:
+            unused[artifact.stem] += 1
+        if artifact.name in used or unused[artifact.stem] <= UNUSED_VARIANTS:
             kept.append(artifact)
     return kept
 

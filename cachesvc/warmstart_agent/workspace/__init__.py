@@ -30,17 +30,17 @@ class Workspace:
         self.root = slot / "caches"
         self.graphs = self.root / GRAPHS.directory
         self.staging = self.root / "staging"
-        # What the hook needs to know. It is renamed to `gate` when restoring has ended, and vLLM
+        # What the hook needs to know. It gets its second name when restoring has ended, and vLLM
         # waits for that before it reads any cache.
-        self.plan = self.root / "plan.pending.json"
-        self.gate = self.root / "plan.json"
-        self.forecast = self.root / "forecast.json"  # the processes that vLLM will spawn
+        self.pending_launch = self.root / "launch.pending.json"
+        self.launch = self.root / "launch.json"
+        self.preload_plan = self.root / "preload.json"  # the processes that vLLM will spawn
         self.imports = self.root / "imports"  # what each of them imported
-        self.wanted = self.root / "wanted"  # signatures that the hook asks for
+        self.wanted = self.root / "wanted"  # graph signatures that the hook asks for
         self._unready = self.root / "unready"  # what is newer than this was built for a request
         self._journal = self.root / "journal.jsonl"
         # Outside `root`, so that these outlive a reset.
-        self.on_trial = slot / "on-trial"  # names a restored entry until vLLM is ready
+        self.unconfirmed_entry = slot / "unconfirmed"  # the restored one, until vLLM is ready
         self.outbox = slot / "outbox"
 
     def reset(self) -> None:
@@ -48,11 +48,11 @@ class Workspace:
         shutil.rmtree(self.root, ignore_errors=True)
         self.root.mkdir(mode=0o700)
 
-    def begin(self, plan: dict[str, Any]) -> None:
+    def begin(self, launch: dict[str, Any]) -> None:
         with _usable(self.slot.parent):
             self.reset()
             self.imports.mkdir()
-            write_json(self.plan, plan, durable=False)
+            write_json(self.pending_launch, launch, durable=False)
 
     def variables(self, *only: Kind) -> dict[str, str]:
         moved = (kind.variable for kind in only or self.kinds.values() if kind.variable)

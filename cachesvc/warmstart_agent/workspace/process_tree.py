@@ -39,7 +39,7 @@ def recorded(workspace: Workspace) -> list[Node]:
 
 
 def may_record(name: str, value: str | None) -> bool:
-    """A variable that is left out makes the forecast wrong, which costs time and nothing else."""
+    """A variable that is left out makes the preload plan wrong, which costs only time."""
     if value is None:
         return True
     return not names_secret(name) and bool(_PLAIN.fullmatch(value)) and redact_urls(value) == value

@@ -56,7 +56,7 @@ class Collection:
     signed_anew: int = 0
 
 
-class Keeper(Protocol):
+class Admin(Protocol):
     """Every method raises CacheError, and nothing else, on trouble."""
 
     def store(self, namespace: str) -> Store: ...

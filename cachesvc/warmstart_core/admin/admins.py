@@ -1,4 +1,4 @@
-"""The two keepers: one with the bucket in hand, and one that asks the service."""
+"""Administering a store: with its bucket in hand, or through the service."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -7,23 +7,23 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from warmstart_core.admin import Collection, Policy, Removal, State, Summary
-from warmstart_core.admin.inventory import READERS, Found, survey
+from warmstart_core.admin.inventory import READERS, Found, take_inventory
 from warmstart_core.admin.retention import Collector
 from warmstart_core.formats.manifest import Manifest
 from warmstart_core.store import Store
 from warmstart_core.store.bucket import Bucket
 from warmstart_core.store.entries import BucketStore, Signer
-from warmstart_core.store.http import Link
+from warmstart_core.store.http import HttpClient
 from warmstart_core.store.service import ServiceStore
 from warmstart_core.util.errors import CacheError, Reason
 
-_SURVEY_SECONDS = 3600  # the service goes through its whole store before it answers
+_LISTING_SECONDS = 3600  # the service goes through its whole store before it answers
 _ANSWER_SECONDS = 60
 
 T = TypeVar("T", Summary, Removal, Collection)
 
 
-class BucketKeeper:
+class BucketAdmin:
     def __init__(
         self,
         bucket: Bucket,
@@ -37,7 +37,9 @@ class BucketKeeper:
         return BucketStore(self._bucket, namespace, self._signer)
 
     def entries(self, namespace: str | None) -> list[Summary]:
-        found = (e for e in survey(self._bucket, namespace).entries.values() if not e.is_empty)
+        found = (
+            e for e in take_inventory(self._bucket, namespace).entries.values() if not e.is_empty
+        )
         with ThreadPoolExecutor(READERS) as pool:
             return list(pool.map(self._summary, sorted(found, key=lambda e: -e.last_used)))
 
@@ -45,7 +47,7 @@ class BucketKeeper:
         try:
             launch_key: str | None = self.store(namespace).manifest(entry_id).launch_key
         except CacheError:  # then only the pointers can tell
-            entry = survey(self._bucket, namespace).entries.get((namespace, entry_id))
+            entry = take_inventory(self._bucket, namespace).entries.get((namespace, entry_id))
             if entry is None or entry.is_empty:
                 raise CacheError(Reason.NO_ENTRY, f"there is no entry {entry_id}") from None
             launch_key = entry.launch_key
@@ -89,25 +91,25 @@ def _model(manifest: Manifest) -> str | None:
     return None if name is None else str(name)
 
 
-class ServiceKeeper:
-    def __init__(self, link: Link) -> None:
-        self._link = replace(link, headers={"Cache-Control": "no-cache"})
+class ServiceAdmin:
+    def __init__(self, client: HttpClient) -> None:
+        self._client = replace(client, headers={"Cache-Control": "no-cache"})
 
     def store(self, namespace: str) -> Store:
-        return ServiceStore(self._link, namespace, _ANSWER_SECONDS)
+        return ServiceStore(self._client, namespace, _ANSWER_SECONDS)
 
     def entries(self, namespace: str | None) -> list[Summary]:
         path = f"namespaces/{namespace}/entries" if namespace else "entries"
-        answer = self._link.call("GET", path, None, _SURVEY_SECONDS)
+        answer = self._client.call("GET", path, None, _LISTING_SECONDS)
         return [_built(Summary, entry) for entry in _field(answer, "entries")]
 
     def remove(self, namespace: str, entry_id: str) -> None:
         path = f"namespaces/{namespace}/entries/{entry_id}"
-        self._link.call("DELETE", path, None, _SURVEY_SECONDS)
+        self._client.call("DELETE", path, None, _LISTING_SECONDS)
 
     def collect(self, policy: Policy, dry_run: bool) -> Collection:
         asked = asdict(policy) | {"dry_run": dry_run}
-        answer = self._link.call("POST", "gc", asked, _SURVEY_SECONDS)
+        answer = self._client.call("POST", "gc", asked, _LISTING_SECONDS)
         removed = [_built(Removal, removal) for removal in _field(answer, "removed")]
         return _built(Collection, answer | {"removed": removed})
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from warmstart_core.admin import Keeper, Summary
+from warmstart_core.admin import Admin, Summary
 from warmstart_core.formats import layout
 from warmstart_core.formats.archive import copy_verified
 from warmstart_core.formats.manifest import MAX_MANIFEST_BYTES, Manifest
@@ -24,7 +24,7 @@ _FORMAT = 1
 Show = Callable[[str], None]
 
 
-def write_export(keeper: Keeper, entries: list[Summary], path: Path, show: Show) -> list[Manifest]:
+def write_export(admin: Admin, entries: list[Summary], path: Path, show: Show) -> list[Manifest]:
     manifests = []
     with replacing(path) as file, tarfile.open(fileobj=file, mode="w|") as tar:
         header = {"format": _FORMAT, "entries": len(entries)}
@@ -32,7 +32,7 @@ def write_export(keeper: Keeper, entries: list[Summary], path: Path, show: Show)
         for number, entry in enumerate(entries, start=1):
             show(f"exporting entry {number} of {len(entries)}")
             try:
-                manifests.append(_export_one(keeper.store(entry.namespace), entry, tar, path))
+                manifests.append(_export_one(admin.store(entry.namespace), entry, tar, path))
             except CacheError as error:
                 raise CacheError(error.reason, f"entry {entry.id}: {error}") from None
     return manifests
@@ -56,7 +56,7 @@ def _add(tar: tarfile.TarFile, name: str, content: IO[bytes]) -> None:
     tar.addfile(member, content)
 
 
-def read_export(keeper: Keeper, path: Path, namespace: str | None, show: Show) -> list[Manifest]:
+def read_export(admin: Admin, path: Path, namespace: str | None, show: Show) -> list[Manifest]:
     """Each entry appears whole or not at all. Doing it again is harmless."""
     done: list[Manifest] = []
     try:
@@ -65,7 +65,7 @@ def read_export(keeper: Keeper, path: Path, namespace: str | None, show: Show) -
             count = _count(next(files))
             while len(done) < count:
                 show(f"importing entry {len(done) + 1} of {count}")
-                done.append(_import_one(keeper, files, namespace))
+                done.append(_import_one(admin, files, namespace))
     except (CacheError, OSError, tarfile.TarError, zlib.error, EOFError) as error:
         raise CommandError(
             f"cannot import {path}: {cause(error)}; entries imported before that: {len(done)}", 1
@@ -90,11 +90,11 @@ def _count(header: IO[bytes]) -> int:
         raise tarfile.ReadError("`warmstart cache export` did not write it") from None
 
 
-def _import_one(keeper: Keeper, files: Iterator[IO[bytes]], namespace: str | None) -> Manifest:
+def _import_one(admin: Admin, files: Iterator[IO[bytes]], namespace: str | None) -> Manifest:
     manifest = Manifest.decode(next(files).read(MAX_MANIFEST_BYTES + 1))
     if namespace and namespace != manifest.namespace:
         manifest = replace(manifest, namespace=namespace)
-    store = keeper.store(manifest.namespace)
+    store = admin.store(manifest.namespace)
     for blob in manifest.blobs:
         with tempfile.TemporaryFile() as checked:
             copy_verified(blob, next(files), checked)

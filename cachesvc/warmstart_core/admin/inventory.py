@@ -31,22 +31,22 @@ class Found:
         self.is_empty &= part == layout.USED
         if part == layout.MANIFEST:
             self.published = listed.modified
-        if part != layout.SIGNATURE:  # a rotation of keys writes that again
+        if part != layout.MANIFEST_SIGNATURE:  # a rotation of keys writes that again
             self.last_used = max(self.last_used, listed.modified)
 
 
 @dataclass
-class Survey:
+class Inventory:
     entries: dict[Place, Found] = field(default_factory=dict)
     pointers: dict[Place, Listed] = field(default_factory=dict)
     dangling: dict[Place, str] = field(default_factory=dict)  # and what each names
-    graphs: dict[Place, Listed] = field(default_factory=dict)  # by signature
+    graphs: dict[Place, Listed] = field(default_factory=dict)  # by graph signature
     pinned_keys: set[Place] = field(default_factory=set)
     short_lived: list[Listed] = field(default_factory=list)  # reports, and claims with no pin
 
 
-def survey(bucket: Bucket, namespace: str | None = None) -> Survey:
-    found, pins = Survey(), read_pins(bucket)
+def take_inventory(bucket: Bucket, namespace: str | None = None) -> Inventory:
+    found, pins = Inventory(), read_pins(bucket)
     with reaching(bucket):
         for listed in bucket.list(layout.ROOT + (f"{namespace}/" if namespace else "")):
             if name := layout.ENTRY_PART.fullmatch(listed.name):
@@ -67,7 +67,7 @@ def survey(bucket: Bucket, namespace: str | None = None) -> Survey:
     return found
 
 
-def _follow_pointers(bucket: Bucket, found: Survey) -> None:
+def _follow_pointers(bucket: Bucket, found: Inventory) -> None:
     def target(key: Place) -> str | None:
         return BucketStore(bucket, key[0]).pointed_at(key[1])
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from warmstart_core.admin import GRACE_SECONDS, Collection, Policy, Removal
-from warmstart_core.admin.inventory import Found, Place, Survey, survey
+from warmstart_core.admin.inventory import Found, Inventory, Place, take_inventory
 from warmstart_core.formats import layout
 from warmstart_core.store.bucket import Bucket, reaching
 from warmstart_core.store.entries import BucketStore
@@ -30,7 +30,7 @@ class Collector:
     def collect(self, policy: Policy, dry_run: bool) -> Collection:
         now = time.time()
         idle_before = now - (GRACE_SECONDS if policy.grace is None else policy.grace)
-        found = survey(self._bucket)
+        found = take_inventory(self._bucket)
         doomed = _doomed(found, policy, now, idle_before)
         if not dry_run:
             found = self._unlink_all(found, doomed, idle_before)
@@ -64,7 +64,9 @@ class Collector:
                 self._bucket.delete(folder + part)
         return True
 
-    def _unlink_all(self, found: Survey, doomed: dict[Place, str], idle_before: float) -> Survey:
+    def _unlink_all(
+        self, found: Inventory, doomed: dict[Place, str], idle_before: float
+    ) -> Inventory:
         unlinked = {
             key: entry_id
             for key, entry_id in found.dangling.items()
@@ -78,11 +80,11 @@ class Collector:
         for key, entry_id in unlinked.items():
             self.unlink(*key, entry_id)
         time.sleep(_SETTLE_SECONDS)
-        found = survey(self._bucket)
+        found = take_inventory(self._bucket)
         self._relink(found, unlinked, idle_before)
         return found
 
-    def _relink(self, found: Survey, unlinked: dict[Place, str], idle_before: float) -> None:
+    def _relink(self, found: Inventory, unlinked: dict[Place, str], idle_before: float) -> None:
         """Give a key back to an entry that was published, used or pinned as we took it."""
         free = {key for key in unlinked if key not in found.pointers}
         pinned = {(key[0], unlinked[key]) for key in free & found.pinned_keys}
@@ -101,21 +103,21 @@ class Collector:
                     entry.launch_key = manifest.launch_key
                     store.point_at(manifest)
 
-    def _sweep(self, found: Survey, idle_before: float) -> None:
+    def _sweep(self, found: Inventory, idle_before: float) -> None:
         current = {(e.namespace, e.launch_key) for e in found.entries.values() if e.launch_key}
         with reaching(self._bucket):
             for note in found.short_lived:
                 if note.modified < idle_before:
                     self._bucket.delete(note.name)
-            for (namespace, signature), hint in found.graphs.items():
+            for (namespace, graph_signature), hint in found.graphs.items():
                 if hint.modified < idle_before:
-                    launch_key = self._store(namespace).key_of_graph(signature)
+                    launch_key = self._store(namespace).key_of_graph(graph_signature)
                     if (namespace, launch_key) not in current:
                         self._bucket.delete(hint.name)
             self._bucket.sweep(layout.ROOT, idle_before)
 
 
-def _doomed(found: Survey, policy: Policy, now: float, idle_before: float) -> dict[Place, str]:
+def _doomed(found: Inventory, policy: Policy, now: float, idle_before: float) -> dict[Place, str]:
     doomed = {}
     size = sum(entry.size for entry in found.entries.values() if entry.launch_key)
     for place, entry in sorted(found.entries.items(), key=lambda item: item[1].last_used):

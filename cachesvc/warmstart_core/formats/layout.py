@@ -8,7 +8,7 @@ ROOT = "v1/"
 PINS = f"{ROOT}_pins/"  # no namespace has an underscore
 
 MANIFEST = "manifest.json"
-SIGNATURE = "signature"
+MANIFEST_SIGNATURE = "signature"
 QUARANTINE = "quarantine.json"
 USED = "used"
 
@@ -27,8 +27,8 @@ def pointer(namespace: str, launch_key: str) -> str:
     return f"{ROOT}{namespace}/keys/{launch_key}"
 
 
-def graph(namespace: str, signature: str) -> str:
-    return f"{ROOT}{namespace}/graphs/{signature}"
+def graph(namespace: str, graph_signature: str) -> str:
+    return f"{ROOT}{namespace}/graphs/{graph_signature}"
 
 
 def in_entry(namespace: str, entry_id: str, part: str = "") -> str:

@@ -52,7 +52,7 @@ class Manifest:
     cpu: str  # the CPU that the entry's native kernels were built for; empty if it has none
     processes: list[Any] = field(default_factory=list)  # see processes.py
     cold_phases: dict[str, Any] = field(default_factory=dict)  # of the start that first compiled
-    # As it was read: a signature covers these bytes, and they keep a later release's fields.
+    # As it was read: the service signs these bytes, and they keep a later release's fields.
     _stored: bytes = field(default=b"", init=False, compare=False, repr=False)
 
     @property

@@ -16,8 +16,8 @@ class Store(Protocol):
     def lookup(self, launch_key: str) -> Manifest:
         """The key's newest entry, unless it is quarantined."""
 
-    def find(self, signature: str) -> Manifest:
-        """A current entry, of any launch key, that has a graph of this signature."""
+    def find(self, graph_signature: str) -> Manifest:
+        """A current entry, of any launch key, that has a graph with this signature."""
 
     def nearest(self, inputs: dict[str, Any]) -> Manifest:
         """The current entry whose launch key's inputs are most like these."""

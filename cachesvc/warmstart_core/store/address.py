@@ -9,7 +9,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from warmstart_core.store import Store
 from warmstart_core.store.folder import Folder, FolderStore
-from warmstart_core.store.http import Link
+from warmstart_core.store.http import HttpClient
 from warmstart_core.store.service import ServiceStore
 from warmstart_core.util.errors import CommandError
 from warmstart_core.util.files import read_text
@@ -24,18 +24,18 @@ def locate(
     token_file: Path | None = None,
     ca_file: Path | None = None,
     headers: Mapping[str, str] | None = None,
-) -> Folder | Link:
+) -> Folder | HttpClient:
     if address.startswith("file:///"):
         address = unquote(address.removeprefix("file://"))
     elif not address.strip() or _MEANT_AS_URL.match(address):
         read_ca = partial(read_text, ca_file) if ca_file else str
-        return Link(service_url(address), token_file, read_ca, headers or {})
+        return HttpClient(service_url(address), token_file, read_ca, headers or {})
     return Folder(Path(os.path.expanduser(address)).absolute())
 
 
-def open_store(place: Folder | Link | str, namespace: str) -> Store:
+def open_store(place: Folder | HttpClient | str, namespace: str) -> Store:
     place = locate(place) if isinstance(place, str) else place
-    if isinstance(place, Link):
+    if isinstance(place, HttpClient):
         return ServiceStore(place, namespace)
     return FolderStore(place, namespace)
 

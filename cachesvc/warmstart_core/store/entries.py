@@ -46,8 +46,8 @@ class BucketStore:
             raise _misplaced(entry_id)
         return manifest
 
-    def find(self, signature: str) -> Manifest:
-        return having_graph(signature, self.key_of_graph(signature), self.lookup)
+    def find(self, graph_signature: str) -> Manifest:
+        return having_graph(graph_signature, self.key_of_graph(graph_signature), self.lookup)
 
     def nearest(self, inputs: dict[str, Any]) -> Manifest:
         def inputs_of(launch_key: str) -> dict[str, Any]:
@@ -55,9 +55,9 @@ class BucketStore:
 
         return self._current(nearest_key(self._bucket, self._namespace, inputs, inputs_of))
 
-    def key_of_graph(self, signature: str) -> str | None:
+    def key_of_graph(self, graph_signature: str) -> str | None:
         """Only a hint, which the entry itself must bear out."""
-        hint = read_small(self._bucket, layout.graph(self._namespace, signature)) or b""
+        hint = read_small(self._bucket, layout.graph(self._namespace, graph_signature)) or b""
         launch_key = hint.decode(errors="replace").strip()
         return launch_key if SHA256.fullmatch(launch_key) else None
 
@@ -69,7 +69,7 @@ class BucketStore:
         if (manifest.namespace, manifest.id) != (self._namespace, entry_id):
             raise _misplaced(entry_id)
         if self._signer:
-            self._signer.check(manifest, self._read(entry_id, layout.SIGNATURE))
+            self._signer.check(manifest, self._read(entry_id, layout.MANIFEST_SIGNATURE))
         return manifest
 
     def blob_size(self, entry_id: str, sha256: str) -> int:
@@ -96,7 +96,7 @@ class BucketStore:
         if self._read(manifest.id, layout.MANIFEST) not in (None, data):
             raise CacheError(Reason.CORRUPT_ENTRY, f"entry {manifest.id} exists and cannot change")
         if self._signer:
-            self._write(manifest.id, layout.SIGNATURE, self._signer.sign(manifest))
+            self._write(manifest.id, layout.MANIFEST_SIGNATURE, self._signer.sign(manifest))
         self._write(manifest.id, layout.MANIFEST, data)
         self.point_at(manifest)
         names = {layout.graph(self._namespace, graph.signature) for graph in manifest.graphs}
@@ -108,8 +108,8 @@ class BucketStore:
         """Whether an older key had signed it. What none of our keys signed is never adopted."""
         assert self._signer
         signature = self._signer.sign(self.manifest(entry_id))
-        if is_old := self._read(entry_id, layout.SIGNATURE) != signature:
-            self._write(entry_id, layout.SIGNATURE, signature)
+        if is_old := self._read(entry_id, layout.MANIFEST_SIGNATURE) != signature:
+            self._write(entry_id, layout.MANIFEST_SIGNATURE, signature)
         return is_old
 
     def pointed_at(self, launch_key: str) -> str | None:
@@ -171,15 +171,15 @@ class BucketStore:
 
 
 def having_graph(
-    signature: str, launch_key: str | None, lookup: Callable[[str], Manifest]
+    graph_signature: str, launch_key: str | None, lookup: Callable[[str], Manifest]
 ) -> Manifest:
     try:
-        if launch_key and (manifest := lookup(launch_key)).has_graph(signature):
+        if launch_key and (manifest := lookup(launch_key)).has_graph(graph_signature):
             return manifest
     except CacheError as error:
         if error.reason is not Reason.QUARANTINED:
             raise
-    raise CacheError(Reason.NO_ENTRY, f"no entry has the graph {signature[:12]}")
+    raise CacheError(Reason.NO_ENTRY, f"no entry has the graph {graph_signature[:12]}")
 
 
 def _misplaced(entry_id: str) -> CacheError:

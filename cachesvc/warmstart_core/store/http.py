@@ -22,7 +22,7 @@ _GO_AHEAD = b"HTTP/1.1 100"
 
 
 @dataclass(frozen=True)
-class Link:
+class HttpClient:
     """The token and the CA are read for each request, since both change under a running pod."""
 
     url: SplitResult

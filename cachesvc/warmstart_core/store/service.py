@@ -6,25 +6,27 @@ from typing import Any
 
 from warmstart_core.formats.manifest import MAX_MANIFEST_BYTES, Manifest
 from warmstart_core.store import ANSWER_SECONDS, SEARCH_SECONDS
-from warmstart_core.store.http import Link
+from warmstart_core.store.http import HttpClient
 from warmstart_core.util.files import Readable
 
 HOLDER_HEADER = "Warmstart-Holder"
 
 
 class ServiceStore:
-    def __init__(self, link: Link, namespace: str, answer_seconds: float = ANSWER_SECONDS) -> None:
-        self._link, self._base = link, f"namespaces/{namespace}"
+    def __init__(
+        self, client: HttpClient, namespace: str, answer_seconds: float = ANSWER_SECONDS
+    ) -> None:
+        self._client, self._base = client, f"namespaces/{namespace}"
         self._answer_seconds = answer_seconds
 
     def lookup(self, launch_key: str) -> Manifest:
         return self._manifest_at(f"keys/{launch_key}")
 
-    def find(self, signature: str) -> Manifest:
-        return self._manifest_at(f"graphs/{signature}")
+    def find(self, graph_signature: str) -> Manifest:
+        return self._manifest_at(f"graphs/{graph_signature}")
 
     def nearest(self, inputs: dict[str, Any]) -> Manifest:
-        found = self._link.call("POST", f"{self._base}/nearest", inputs, SEARCH_SECONDS)
+        found = self._client.call("POST", f"{self._base}/nearest", inputs, SEARCH_SECONDS)
         return Manifest.decode(json.dumps(found).encode())
 
     def manifest(self, entry_id: str) -> Manifest:
@@ -34,25 +36,25 @@ class ServiceStore:
         return self._get(f"entries/{entry_id}/blobs/{sha256}")
 
     def put_blob(self, entry_id: str, sha256: str, content: Readable, size: int) -> None:
-        self._link.put(f"{self._base}/entries/{entry_id}/blobs/{sha256}", content, size)
+        self._client.put(f"{self._base}/entries/{entry_id}/blobs/{sha256}", content, size)
 
     def commit(self, manifest: Manifest) -> None:
         data = manifest.encode()
-        self._link.put(f"{self._base}/entries/{manifest.id}/manifest", data, len(data))
+        self._client.put(f"{self._base}/entries/{manifest.id}/manifest", data, len(data))
 
     def quarantine(self, entry_id: str, why: str) -> None:
         data = why.encode()
-        self._link.put(f"{self._base}/entries/{entry_id}/quarantine", data, len(data))
+        self._client.put(f"{self._base}/entries/{entry_id}/quarantine", data, len(data))
 
     def try_writing(self) -> None:
-        self._link.put(f"{self._base}/probe", b"", 0)
+        self._client.put(f"{self._base}/probe", b"", 0)
 
     def send_report(self, report: bytes) -> None:
-        self._link.put(f"{self._base}/reports", report, len(report))
+        self._client.put(f"{self._base}/reports", report, len(report))
 
     def _manifest_at(self, path: str) -> Manifest:
         with self._get(path) as content:
             return Manifest.decode(content.read(MAX_MANIFEST_BYTES + 1))
 
     def _get(self, path: str) -> AbstractContextManager[Readable]:
-        return self._link.get(f"{self._base}/{path}", self._answer_seconds)
+        return self._client.get(f"{self._base}/{path}", self._answer_seconds)

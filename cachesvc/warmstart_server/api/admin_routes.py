@@ -34,7 +34,7 @@ def upkeep(catalog: Catalog) -> APIRouter:
     routes = APIRouter()
 
     def listed(namespace: str | None) -> dict[str, Any]:
-        return {"entries": [asdict(entry) for entry in catalog.keeper.entries(namespace)]}
+        return {"entries": [asdict(entry) for entry in catalog.admin.entries(namespace)]}
 
     @routes.get("/entries")
     def list_all(_: Reader) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def upkeep(catalog: Catalog) -> APIRouter:
 
     @routes.delete(ENTRY, status_code=204)
     def remove(_: Remover, namespace: Namespace, entry_id: EntryId) -> None:
-        catalog.keeper.remove(namespace, entry_id)
+        catalog.admin.remove(namespace, entry_id)
 
     @routes.post("/gc")
     async def collect(_: Remover, request: Request) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from warmstart_core.util.errors import CacheError, Reason
 from warmstart_server.backends.kube import KubeError
 from warmstart_server.catalog import Catalog
 from warmstart_server.metrics import Metrics
-from warmstart_server.security.access import Gate, RefusalError
+from warmstart_server.security.access import Authenticator, RefusalError
 
 _STATUSES = {Reason.CACHE_UNAVAILABLE: 503, Reason.LIMIT_EXCEEDED: 413, Reason.NO_ENTRY: 404}
 
@@ -22,7 +22,11 @@ _log = logging.getLogger(__name__)
 
 
 def create_app(
-    catalog: Catalog, gate: Gate, routers: list[APIRouter], metrics: Metrics, threads: int
+    catalog: Catalog,
+    authenticator: Authenticator,
+    routers: list[APIRouter],
+    metrics: Metrics,
+    threads: int,
 ) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -30,7 +34,7 @@ def create_app(
         yield
 
     app = FastAPI(openapi_url=None, lifespan=lifespan)
-    app.state.gate = gate
+    app.state.authenticator = authenticator
     for router in routers:
         app.include_router(router, prefix="/v1")
 

@@ -47,11 +47,11 @@ def reading(catalog: Catalog, downloads: Downloads, usage: Usage, metrics: Metri
     ) -> Response:
         return used(catalog.lookup(namespace, launch_key), caller, holder)
 
-    @routes.get("/namespaces/{namespace}/graphs/{signature}")
+    @routes.get("/namespaces/{namespace}/graphs/{graph_signature}")
     def find(
-        caller: Reader, namespace: Namespace, signature: Digest, holder: Holder = None
+        caller: Reader, namespace: Namespace, graph_signature: Digest, holder: Holder = None
     ) -> Response:
-        return used(catalog.find(namespace, signature), caller, holder)
+        return used(catalog.find(namespace, graph_signature), caller, holder)
 
     @routes.get(ENTRY + "/manifest")
     def get_manifest(_: Reader, namespace: Namespace, entry_id: EntryId) -> Response:

@@ -7,7 +7,7 @@ from fastapi import Depends, Header, Path, Request
 from warmstart_core.formats.layout import HOLDER, POD_UID
 from warmstart_core.formats.manifest import ENTRY_ID, NAMESPACE, SHA256
 from warmstart_core.store.service import HOLDER_HEADER
-from warmstart_server.security.access import Action, Caller, Gate, forbidden
+from warmstart_server.security.access import Action, Authenticator, Caller, forbidden
 
 Namespace = Annotated[str, Path(pattern=f"^{NAMESPACE.pattern}$")]
 EntryId = Annotated[str, Path(pattern=f"^{ENTRY_ID.pattern}$")]
@@ -24,8 +24,8 @@ def _needs(action: Action) -> Any:
 
     def check(request: Request) -> Caller:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        gate: Gate = request.app.state.gate
-        caller = gate.identify(token.strip() if scheme.lower() == "bearer" else "")
+        authenticator: Authenticator = request.app.state.authenticator
+        caller = authenticator.identify(token.strip() if scheme.lower() == "bearer" else "")
         if not caller.may(action, namespace := request.path_params.get("namespace")):
             raise forbidden(action, namespace)
         return caller

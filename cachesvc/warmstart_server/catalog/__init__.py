@@ -9,8 +9,8 @@ from functools import partial
 from cachetools import TTLCache, cached
 
 from warmstart_core.admin import Collection, Policy
-from warmstart_core.admin.admins import BucketKeeper
-from warmstart_core.admin.inventory import survey
+from warmstart_core.admin.admins import BucketAdmin
+from warmstart_core.admin.inventory import take_inventory
 from warmstart_core.admin.pins import decode_pins
 from warmstart_core.formats import layout
 from warmstart_core.formats.key_diff import Inputs
@@ -48,10 +48,10 @@ class Catalog:
             _INPUTS_BYTES, _INPUTS_SECONDS, getsizeof=lambda inputs: len(str(inputs))
         )
         self._inputs = cached(known, lock=threading.Lock())(self._read_inputs)
-        self.keeper = BucketKeeper(bucket, keyring, self._forget)
+        self.admin = BucketAdmin(bucket, keyring, self._forget)
 
     def store(self, namespace: str) -> BucketStore:
-        return self.keeper.store(namespace)
+        return self.admin.store(namespace)
 
     def probe(self) -> None:
         """Raises CacheError if the bucket cannot be read."""
@@ -74,12 +74,14 @@ class Catalog:
             self._index.refill(manifest)
         return manifest
 
-    def find(self, namespace: str, signature: str) -> Manifest:
+    def find(self, namespace: str, graph_signature: str) -> Manifest:
         lookup = partial(self.lookup, namespace)
-        if self._index and (launch_key := self._index.key_of_graph(namespace, signature)):
+        if self._index and (launch_key := self._index.key_of_graph(namespace, graph_signature)):
             with suppress(CacheError):  # the bucket may know of a newer one
-                return having_graph(signature, launch_key, lookup)
-        manifest = having_graph(signature, self.store(namespace).key_of_graph(signature), lookup)
+                return having_graph(graph_signature, launch_key, lookup)
+        manifest = having_graph(
+            graph_signature, self.store(namespace).key_of_graph(graph_signature), lookup
+        )
         if self._index:
             self._index.put_graphs(manifest)
         return manifest
@@ -117,7 +119,7 @@ class Catalog:
     def collect(self, asked: Policy, dry_run: bool = False) -> Collection:
         given = {name: value for name, value in asdict(asked).items() if value is not None}
         with self._one_collector:
-            done = self.keeper.collect(Policy(**asdict(self._policy) | given), dry_run)
+            done = self.admin.collect(Policy(**asdict(self._policy) | given), dry_run)
             if dry_run:
                 return done
             done.signed_anew = self._sign_anew() if self._keyring.has_old_keys else 0
@@ -130,7 +132,7 @@ class Catalog:
 
     def _sign_anew(self) -> int:
         count = 0
-        for namespace, entry_id in survey(self._bucket).entries:
+        for namespace, entry_id in take_inventory(self._bucket).entries:
             try:
                 count += self.store(namespace).sign_anew(entry_id)
             except CacheError as error:

@@ -30,9 +30,9 @@ class Index:
         if data is None:
             return None
         try:
-            signature, _, text = data.partition(b"\n")
+            manifest_signature, _, text = data.partition(b"\n")
             manifest = Manifest.decode(text)
-            self._keyring.check(manifest, signature + b"\n")
+            self._keyring.check(manifest, manifest_signature + b"\n")
             if (manifest.namespace, manifest.launch_key) != (namespace, launch_key):
                 raise CacheError(Reason.UNTRUSTED, "it is for another namespace or launch key")
         except CacheError as error:
@@ -42,9 +42,9 @@ class Index:
             return None
         return manifest
 
-    def key_of_graph(self, namespace: str, signature: str) -> str | None:
+    def key_of_graph(self, namespace: str, graph_signature: str) -> str | None:
         """Unsigned, since it is only a hint."""
-        hint = self._get(self._name(namespace, signature, "graphs"))
+        hint = self._get(self._name(namespace, graph_signature, "graphs"))
         launch_key = hint.decode(errors="replace") if hint else ""
         return launch_key if SHA256.fullmatch(launch_key) else None
 

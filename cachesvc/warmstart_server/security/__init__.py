@@ -1,4 +1,4 @@
-"""From the options to a gate, a keyring and a certificate, each of which is kept up to date."""
+"""From the options to an authenticator, a keyring and a certificate, each kept up to date."""
 
 import logging
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from warmstart_core.util.errors import CacheError, CommandError, cause
 from warmstart_core.util.files import read_text
 from warmstart_server.backends.kube import Kube
-from warmstart_server.security.access import Gate, OpenGate
+from warmstart_server.security.access import AllowAll, Authenticator
 from warmstart_server.security.cluster_keys import ClusterKeys
 from warmstart_server.security.signing import Keyring, make_key_file
 from warmstart_server.security.tls import Certificate
@@ -24,7 +24,7 @@ class Trust:
         self._sources: dict[str, Callable[[], None]] = {}
         kube = _kube() if options.kubernetes else None
         in_cluster = ClusterKeys(kube, options.kubernetes) if kube else None
-        self.gate = self._gate(options.tokens, kube)
+        self.authenticator = self._authenticator(options.tokens, kube)
         self.keyring = self._keyring(options.signing_keys, in_cluster)
         self.certificate = self._certificate(options, in_cluster)
 
@@ -42,12 +42,12 @@ class Trust:
             raise CommandError(f"cannot read {what}: {cause(error)}") from None
         self._sources[what] = load
 
-    def _gate(self, tokens: Path | None, kube: Kube | None) -> Gate:
+    def _authenticator(self, tokens: Path | None, kube: Kube | None) -> Authenticator:
         if tokens:
-            gate = TokenFile(tokens)
-            self._follow(f"the tokens in {tokens}", gate.refresh)
-            return gate
-        return TokenReview(kube) if kube else OpenGate()
+            authenticator = TokenFile(tokens)
+            self._follow(f"the tokens in {tokens}", authenticator.refresh)
+            return authenticator
+        return TokenReview(kube) if kube else AllowAll()
 
     def _keyring(self, path: Path | None, in_cluster: ClusterKeys | None) -> Keyring:
         keyring = Keyring()

@@ -48,7 +48,7 @@ class Caller(Protocol):
         """No namespace means all of them."""
 
 
-class Gate(Protocol):
+class Authenticator(Protocol):
     def identify(self, token: str) -> Caller:
         """Raises CacheError for a token that proves nothing. It may be empty."""
 
@@ -66,6 +66,6 @@ class Grant:
         return action in self._actions and self._namespace in (None, namespace)
 
 
-class OpenGate:
+class AllowAll:
     def identify(self, token: str) -> Caller:
         return Grant("anonymous", set(Action), None)

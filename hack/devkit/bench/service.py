@@ -92,7 +92,7 @@ def _fill(folder: Path, count: int, keyring: Keyring) -> list[str]:
         entry = replace(sample, id=key[:32], launch_key=key)
         for name, data in {
             layout.in_entry(NAMESPACE, entry.id, layout.MANIFEST): entry.encode(),
-            layout.in_entry(NAMESPACE, entry.id, layout.SIGNATURE): keyring.sign(entry),
+            layout.in_entry(NAMESPACE, entry.id, layout.MANIFEST_SIGNATURE): keyring.sign(entry),
             layout.pointer(NAMESPACE, key): entry.id.encode(),
         }.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -9,10 +9,10 @@ import threading
 import time
 from collections import defaultdict
 
-from warmstart_core.store.http import Link
+from warmstart_core.store.http import HttpClient
 from warmstart_operator.kube.client import ApiError, Cluster
 from warmstart_operator.model import names
-from warmstart_operator.model.state import Memo
+from warmstart_operator.model.state import SavedState
 
 _PAUSE_SECONDS = 2  # changes come in bursts
 _PAUSE_FACTOR = 10  # with many resources, listing them takes at most a tenth of the time
@@ -24,8 +24,8 @@ _log = logging.getLogger(__name__)
 
 
 class Pinner:
-    def __init__(self, cluster: Cluster, link: Link, namespaces: list[str]) -> None:
-        self._cluster, self._link, self._namespaces = cluster, link, namespaces
+    def __init__(self, cluster: Cluster, client: HttpClient, namespaces: list[str]) -> None:
+        self._cluster, self._client, self._namespaces = cluster, client, namespaces
         self._woken = threading.Event()
 
     def start(self) -> None:
@@ -44,7 +44,7 @@ class Pinner:
                 pins = self._pins(sent or {})
                 listing_seconds = time.monotonic() - began
                 if pins != sent or began - sent_at >= _REPEAT_SECONDS:
-                    self._link.call("PUT", "pins", pins, _ANSWER_SECONDS)
+                    self._client.call("PUT", "pins", pins, _ANSWER_SECONDS)
                     sent, sent_at = pins, began
             except Exception as error:
                 _log.warning("cannot pin entries: %s", error)
@@ -60,7 +60,7 @@ class Pinner:
             try:
                 for body in self._cluster.find(names.KIND, namespace):
                     metadata = body["metadata"]
-                    holders = (one.holder(metadata["uid"]) for one in Memo.of(body).revisions)
+                    holders = (one.holder(metadata["uid"]) for one in SavedState.of(body).revisions)
                     pins[metadata["namespace"]] += sorted(holders)
             except ApiError as error:
                 if not namespace or error.status != 403:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from warmstart_operator.build import children
-from warmstart_operator.kube.owned import Family
+from warmstart_operator.kube.owned import OwnedObjects
 from warmstart_operator.model import job_result, names, pod_status, spec_digests
 from warmstart_operator.model.job_result import PoolResult, State, Wait
 from warmstart_operator.model.pod_phases import moment
@@ -15,9 +15,9 @@ _SOONEST_LOOK_SECONDS, _LATEST_LOOK_SECONDS = 3, 60
 
 
 class Jobs:
-    def __init__(self, family: Family, revision: Revision, now: float) -> None:
-        self._family, self._revision, self._now = family, revision, now
-        self._resource = family.resource
+    def __init__(self, owned: OwnedObjects, revision: Revision, now: float) -> None:
+        self._owned, self._revision, self._now = owned, revision, now
+        self._resource = owned.resource
         self.timers: list[float] = []
         self.ended: list[tuple[PoolResult, float]] = []  # and the seconds that each took
 
@@ -31,8 +31,8 @@ class Jobs:
             # Deleted only once that is recorded, or a restart would make the Job again.
             if not result or result.reason != job_result.NOT_SCHEDULED
         }
-        for name in self._family.sighted("Job") - keep:
-            self._family.delete("Job", name)
+        for name in self._owned.indexed("Job") - keep:
+            self._owned.delete("Job", name)
         results = [r or self._follow(pool) for pool, r in zip(pools, standing, strict=True)]
         # With prewarming off, what is warm stays so for when it is turned on again.
         self._revision.pools = results or [one for one in recorded if one.state is State.WARM]
@@ -52,16 +52,16 @@ class Jobs:
 
     def _follow(self, pool: Object) -> PoolResult:
         name, placed = self._name(pool), self._revision.placed(pool)
-        job = self._family.get("Job", name) or self._family.create(
+        job = self._owned.get("Job", name) or self._owned.create(
             children.job(self._resource, self._revision, pool, name)
         )
         new = PoolResult(pool["name"], name, State.RUNNING, job_result.SCHEDULING, "", placed)
         before = next((result for result in self._revision.pools if result.job == name), new)
-        result = self._judged(before, job, self._family.sighted_pods(job["metadata"]["uid"]))
-        if result.reason != before.reason:  # sightings may lag, and a verdict must not
-            result = self._judged(before, job, self._family.pods_of(job))
+        result = self._judged(before, job, self._owned.indexed_pods(job["metadata"]["uid"]))
+        if result.reason != before.reason:  # child_index may lag, and a verdict must not
+            result = self._judged(before, job, self._owned.pods_of(job))
         if result.reason == job_result.EVICTED and job_result.has_ended(job, "Failed"):
-            self._family.delete("Job", name)  # Kubernetes retries a disruption, not a deletion
+            self._owned.delete("Job", name)  # Kubernetes retries a disruption, not a deletion
         if result.reason in job_result.ENDINGS:
             self.ended.append((result, _age(job, self._now)))
         return result
@@ -75,7 +75,7 @@ class Jobs:
         if subject := _stuck_in_silence(job, pod):
             self.timers.append(min(max(waited / 2, _SOONEST_LOOK_SECONDS), _LATEST_LOOK_SECONDS))
             if waited >= _SOONEST_LOOK_SECONDS or wait.is_over or before.state is State.BLOCKED:
-                wait = replace(wait, warning=self._family.newest_warning(subject))
+                wait = replace(wait, warning=self._owned.newest_warning(subject))
         state, reason, message = job_result.judge(before.job, job, pod, wait)
         waits = reason in (job_result.SCHEDULING, job_result.EVICTED)
         if waits:

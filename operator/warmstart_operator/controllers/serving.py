@@ -3,31 +3,31 @@
 from warmstart_core.util.digests import digest
 from warmstart_operator.build import children
 from warmstart_operator.build.merge import merged
-from warmstart_operator.kube.owned import Family
+from warmstart_operator.kube.owned import OwnedObjects
 from warmstart_operator.model.resource import Object
 from warmstart_operator.model.state import Serving
 
 
-def keep_service(family: Family, live: Object | None) -> None:
-    wanted = children.service(family.resource)
+def keep_service(owned: OwnedObjects, live: Object | None) -> None:
+    wanted = children.service(owned.resource)
     if live is None:
-        family.create(wanted)
+        owned.create(wanted)
     elif not wanted["spec"].items() <= live["spec"].items() or _lacks_marks(live, wanted):
-        family.replace(live, wanted | {"spec": live["spec"] | wanted["spec"]})
+        owned.replace(live, wanted | {"spec": live["spec"] | wanted["spec"]})
 
 
 def keep_deployment(
-    family: Family, live: Object | None, serving: Serving, before: Serving | None
+    owned: OwnedObjects, live: Object | None, serving: Serving, before: Serving | None
 ) -> Object:
     """Writes only if what we want, or what is there, has changed since the last write."""
     template = serving.template
     if live:
         template = merged({"metadata": {"annotations": _foreign(live, before)}}, template)
-    wanted = children.deployment(family.resource, template)
+    wanted = children.deployment(owned.resource, template)
     if live is None:
-        live = family.create(wanted)
+        live = owned.create(wanted)
     elif serving.settled != _pair(wanted, live) or _lacks_marks(live, wanted):
-        live = family.replace(live, wanted)
+        live = owned.replace(live, wanted)
     serving.settled = _pair(wanted, live)
     return live
 

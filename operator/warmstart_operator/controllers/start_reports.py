@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from warmstart_core.formats.report import Report
 from warmstart_core.store import ANSWER_SECONDS
-from warmstart_core.store.http import Link
+from warmstart_core.store.http import HttpClient
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_operator.build.children import SERVE
 from warmstart_operator.kube.client import ApiError, Cluster
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Followed:
+class _Pod:
     """One run of one pod's container. `pod` is dropped once there is nothing more to do."""
 
     owner: Key
@@ -37,11 +37,13 @@ class _Followed:
     pod: Object | None
 
 
-class Follower:
-    def __init__(self, cluster: Cluster, link: Link, reported: Callable[[Key], None]) -> None:
-        self._cluster, self._link, self._reported = cluster, link, reported
+class StartReports:
+    def __init__(
+        self, cluster: Cluster, client: HttpClient, reported: Callable[[Key], None]
+    ) -> None:
+        self._cluster, self._client, self._reported = cluster, client, reported
         self._began = int(time.time())
-        self._followed: dict[Key, _Followed] = {}
+        self._pods: dict[Key, _Pod] = {}
         self._arrived: dict[Key, list[Start]] = {}
         self._lock = threading.Lock()
         self._queue = WorkQueue(self._follow)
@@ -53,12 +55,12 @@ class Follower:
         metadata = pod["metadata"]
         key, started = (metadata["namespace"], metadata["name"]), vllm_started(pod)
         if is_gone or not started or metadata.get("labels", {}).get(names.ROLE_LABEL) != SERVE:
-            self._followed.pop(key, None)
+            self._pods.pop(key, None)
             return
-        run, known = (metadata["uid"], started), self._followed.get(key)
+        run, known = (metadata["uid"], started), self._pods.get(key)
         if known is None or known.run != run:
             is_old = (_ready_since(pod) or self._began) < self._began
-            known = self._followed[key] = _Followed(owner, run, None if is_old else pod)
+            known = self._pods[key] = _Pod(owner, run, None if is_old else pod)
         with self._lock:
             known.pod = known.pod and pod
         if known.pod:
@@ -74,10 +76,10 @@ class Follower:
                 self._arrived[owner] = rest
 
     def _follow(self, namespace: str, name: str) -> float | None:
-        followed = self._followed.get((namespace, name))
-        if not followed or not (pod := followed.pod):
+        known = self._pods.get((namespace, name))
+        if not known or not (pod := known.pod):
             return None
-        uid, started = followed.run
+        uid, started = known.run
         self._annotate(pod, started)
         if not (ready := _ready_since(pod)):
             return None
@@ -85,11 +87,11 @@ class Follower:
         if not report and waited < _PATIENCE_SECONDS:
             return min(max(waited / 2, _SOONEST_SECONDS), _LATEST_SECONDS)
         with self._lock:
-            followed.pod = None
+            known.pod = None
             if report:
                 start = Start(name, holder_of(pod), report)
-                self._arrived.setdefault(followed.owner, []).append(start)
-        self._reported(followed.owner)
+                self._arrived.setdefault(known.owner, []).append(start)
+        self._reported(known.owner)
         return None
 
     def _annotate(self, pod: Object, started: int) -> None:
@@ -108,7 +110,7 @@ class Follower:
     def _fetch(self, namespace: str, uid: str, started: int) -> Report | None:
         try:
             path = f"namespaces/{namespace}/reports/{uid}"
-            report = Report.of(self._link.call("GET", path, None, ANSWER_SECONDS))
+            report = Report.of(self._client.call("GET", path, None, ANSWER_SECONDS))
         except (CacheError, ValueError) as error:
             if not isinstance(error, CacheError) or error.reason is not Reason.NO_ENTRY:
                 _log.warning("cannot fetch the report of pod %s/%s: %s", namespace, uid, error)

@@ -14,7 +14,7 @@ JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
 TROUBLED = "troubled"  # the group of serving pods; a Job's pods are grouped by its UID
 
 
-class Sightings:
+class ChildIndex:
     def __init__(self) -> None:
         self._groups: dict[Key, dict[tuple[str, str], str]] = {}
         self._lock = threading.Lock()

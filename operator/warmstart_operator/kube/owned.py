@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from warmstart_operator.kube.child_index import JOB_UID_LABEL, TROUBLED, Sightings
+from warmstart_operator.kube.child_index import JOB_UID_LABEL, TROUBLED, ChildIndex
 from warmstart_operator.kube.client import ApiError, Cluster
 from warmstart_operator.model.resource import Object, Resource
 
@@ -16,9 +16,9 @@ class RefusedError(Exception):
         self.reason = reason
 
 
-class Family:
-    def __init__(self, cluster: Cluster, sightings: Sightings, resource: Resource) -> None:
-        self._cluster, self._sightings, self.resource = cluster, sightings, resource
+class OwnedObjects:
+    def __init__(self, cluster: Cluster, child_index: ChildIndex, resource: Resource) -> None:
+        self._cluster, self._child_index, self.resource = cluster, child_index, resource
         self._namespace = resource.namespace
         self._owner = (resource.namespace, resource.name)
 
@@ -49,18 +49,18 @@ class Family:
         if found and self.resource.owns(found):
             self._cluster.delete(found)
         elif not found:
-            self._sightings.forget(self._owner, kind, name)
+            self._child_index.forget(self._owner, kind, name)
 
-    def sighted(self, kind: str) -> set[str]:
-        return self._sightings.names(self._owner, kind)
+    def indexed(self, kind: str) -> set[str]:
+        return self._child_index.names(self._owner, kind)
 
-    def sighted_pods(self, group: str = TROUBLED, most: int = 5) -> list[Object]:
+    def indexed_pods(self, group: str = TROUBLED, most: int = 5) -> list[Object]:
         found = []
-        for name in sorted(self._sightings.names(self._owner, "Pod", group))[:most]:
+        for name in sorted(self._child_index.names(self._owner, "Pod", group))[:most]:
             if pod := self._cluster.get("Pod", self._namespace, name):
                 found.append(pod)
             else:
-                self._sightings.forget(self._owner, "Pod", name)
+                self._child_index.forget(self._owner, "Pod", name)
         return found
 
     def pods_of(self, job: Object) -> list[Object]:

@@ -9,7 +9,7 @@ from warmstart_core.formats.report import Report
 from warmstart_core.util.digests import digest
 from warmstart_operator.model import names
 from warmstart_operator.model.resource import Object
-from warmstart_operator.model.state import Memo
+from warmstart_operator.model.state import SavedState
 
 FIELDS = ("previousStart", "lastStart")
 
@@ -34,22 +34,22 @@ def holder_of(pod: Object) -> str:
     return str(variables.get("WARMSTART_HOLDER", ""))
 
 
-def with_starts(status: Object, memo: Memo, arrived: list[Start]) -> Object:
-    """The two fields, brought up to date. The memo keeps what a later comparison needs."""
+def with_starts(status: Object, state: SavedState, arrived: list[Start]) -> Object:
+    """The two fields, brought up to date. The state keeps what a later comparison needs."""
     found = {name: status[name] for name in FIELDS if name in status}
     for start in sorted(arrived, key=lambda start: start.report.time):
-        if not memo.serving or start.holder != holder_of(memo.serving.template):
+        if not state.serving or start.holder != holder_of(state.serving.template):
             continue  # a pod of the spec that is being replaced
-        image, inputs = _vllm(memo.serving.template)["image"], start.report.inputs
+        image, inputs = _vllm(state.serving.template)["image"], start.report.inputs
         rollout, last = digest([start.holder, image])[:16], found.get("lastStart")
         changed = last.get("changes", []) if last else []
-        if last and rollout != memo.last_start.get("rollout"):
+        if last and rollout != state.last_start.get("rollout"):
             found["previousStart"] = last
-            before = memo.last_start.get("inputs")
+            before = state.last_start.get("inputs")
             changed = changes(before, inputs)[:_MOST_CHANGES] if before and inputs else []
         found["lastStart"] = _described(start, image, changed)
         is_small = len(json.dumps(inputs)) <= _MOST_INPUT_BYTES
-        memo.last_start = {"rollout": rollout, "inputs": inputs if is_small else {}}
+        state.last_start = {"rollout": rollout, "inputs": inputs if is_small else {}}
     return found
 
 

@@ -44,24 +44,24 @@ class Serving:
 
 
 @dataclass
-class Memo:
+class SavedState:
     retry: str = ""
     revisions: list[Revision] = field(default_factory=list)  # the current one first
     serving: Serving | None = None
     last_start: Object = field(default_factory=dict)  # see starts.py
 
     @staticmethod
-    def of(body: Object) -> "Memo":
+    def of(body: Object) -> "SavedState":
         try:
             stored = json.loads(body["status"]["memo"])
-            return Memo(
+            return SavedState(
                 stored["retry"],
                 [_revision(revision) for revision in stored["revisions"]],
                 stored["serving"] and Serving(**_known(Serving, stored["serving"])),
                 stored.get("last_start", {}),
             )
         except (KeyError, TypeError, ValueError):  # new, or restored without its status
-            return Memo()
+            return SavedState()
 
     def encode(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))

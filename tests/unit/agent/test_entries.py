@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from devkit.fuzz import fuzz
 from support.entries import KEY, draft_of, empty_workspace, files_in, refusal_of, workspace_with
 from warmstart_agent.engine.answers import Answers
-from warmstart_agent.transfer.pack import SPARE_VARIANTS, pack
+from warmstart_agent.transfer.pack import UNUSED_VARIANTS, pack
 from warmstart_agent.transfer.restore import restore
 from warmstart_agent.workspace.artifacts import Artifact, Identity
 from warmstart_core.formats import archive
@@ -89,12 +89,12 @@ def test_an_entry_copied_under_another_key_is_refused(store, tmp_path):
 
 def test_a_few_unused_variants_of_a_graph_are_kept(tmp_path):
     workspace, identity = workspace_with(tmp_path / "old", {}), Identity("backbone", "model", 0)
-    variants = [Artifact.new(workspace.graphs, identity) for _ in range(SPARE_VARIANTS + 3)]
+    variants = [Artifact.new(workspace.graphs, identity) for _ in range(UNUSED_VARIANTS + 3)]
     for artifact in variants:
         artifact.seal({"tag": "backbone", "prefix": "model", "rank": 0})
     workspace.record("graph", artifact=variants[0].name)
     kept = {graph.blob for graph in pack(workspace, KEY, "default", Answers()).manifest.graphs}
-    assert kept == {artifact.name for artifact in [variants[0], *variants[-SPARE_VARIANTS:]]}
+    assert kept == {artifact.name for artifact in [variants[0], *variants[-UNUSED_VARIANTS:]]}
 
 
 def test_a_file_that_is_still_being_written_is_not_packed_half_done(

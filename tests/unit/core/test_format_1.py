@@ -8,7 +8,7 @@ from support.entries import empty_workspace, files_in
 from support.paths import FORMATS
 from warmstart_agent.transfer.restore import restore
 from warmstart_core.admin import export
-from warmstart_core.admin.admins import BucketKeeper
+from warmstart_core.admin.admins import BucketAdmin
 from warmstart_core.store.folder import Folder
 from warmstart_server.security.signing import Keyring
 
@@ -19,15 +19,15 @@ STORED = FORMATS / "format-1"
 def test_an_entry_of_format_1_restores_whole(tmp_path, way):
     keyring = Keyring()
     keyring.load("the-signing-key-of-the-format-1-sample")
-    keeper = BucketKeeper(Folder(tmp_path / "store"), keyring)
+    admin = BucketAdmin(Folder(tmp_path / "store"), keyring)
     if way == "signed":
         shutil.copytree(STORED / "store", tmp_path / "store")
     else:
-        export.read_export(keeper, STORED / "export.tar", None, print)
-    (entry,) = keeper.entries(None)
+        export.read_export(admin, STORED / "export.tar", None, print)
+    (entry,) = admin.entries(None)
     assert (entry.model, entry.state, entry.pinned) == ("sample", "current", way == "signed")
     workspace = empty_workspace(tmp_path / "new")
-    manifest = restore(keeper.store("team"), entry.launch_key, workspace, 30).entry
+    manifest = restore(admin.store("team"), entry.launch_key, workspace, 30).entry
     (graph,), files = manifest.graphs, files_in(workspace)
     assert (graph.tag, graph.prefix, graph.rank) == ("backbone", "model", 0)
     assert b'"tag": "backbone"' in files.pop(f"graphs/{graph.blob}/graph.json")

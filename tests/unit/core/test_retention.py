@@ -14,7 +14,7 @@ from support.entries import empty_workspace, files_in, published, refusal_of
 from warmstart_agent.key import LaunchKey
 from warmstart_agent.transfer.restore import restore
 from warmstart_core.admin import Policy
-from warmstart_core.admin.admins import BucketKeeper
+from warmstart_core.admin.admins import BucketAdmin
 from warmstart_core.formats.manifest import Graph
 from warmstart_core.store.bucket import write_small
 from warmstart_core.store.entries import BucketStore
@@ -38,7 +38,7 @@ class Cache(Folder):
     def __init__(self, folder):
         super().__init__(folder / "store")
         self.scratch, self.before_write = folder, lambda name: None
-        self.store, self.keeper = FolderStore(self, "default"), BucketKeeper(self)
+        self.store, self.admin = FolderStore(self, "default"), BucketAdmin(self)
 
     def put(self, name, content):
         self.before_write(name)
@@ -59,7 +59,7 @@ class Cache(Folder):
         write_small(self, "v1/_pins/operator", json.dumps({"default": holders}).encode())
 
     def collect(self, policy, dry_run=False):
-        return {one.id: one.why for one in self.keeper.collect(policy, dry_run).removed}
+        return {one.id: one.why for one in self.admin.collect(policy, dry_run).removed}
 
     def just_before_unlinking(self, step):
         def once(name):
@@ -146,9 +146,9 @@ def test_a_signature_goes_with_its_entry(cache):
 
 def test_a_use_that_is_noted_after_a_removal_does_not_bring_the_entry_back(cache):
     entry = cache.publish("a")
-    cache.keeper.remove("default", entry.id)
+    cache.admin.remove("default", entry.id)
     cache.store.note_use(entry.id)
-    assert cache.keeper.entries(None) == []
+    assert cache.admin.entries(None) == []
 
 
 def test_what_is_not_ours_in_the_folder_is_left_alone(cache):
@@ -170,7 +170,7 @@ STEPS = st.tuples(
 def test_wherever_a_writer_dies_a_key_names_a_whole_entry_or_none(tmp_path_factory, steps):
     cache, keyring = Cache(tmp_path_factory.mktemp("order")), Keyring()
     keyring.load("k" * 32)
-    cache.store, cache.keeper = BucketStore(cache, "default", keyring), BucketKeeper(cache, keyring)
+    cache.store, cache.admin = BucketStore(cache, "default", keyring), BucketAdmin(cache, keyring)
     for number, (what, model, writes) in enumerate(steps):
         allowed = list(range(writes))
 
@@ -185,7 +185,7 @@ def test_wherever_a_writer_dies_a_key_names_a_whole_entry_or_none(tmp_path_facto
                 cache.publish(model, model.encode())
             elif what == "remove":
                 key = LaunchKey({"model": model}).digest
-                cache.keeper.remove("default", cache.store.lookup(key).id)
+                cache.admin.remove("default", cache.store.lookup(key).id)
             elif what == "collect":
                 cache.collect(EVERYTHING)
             else:

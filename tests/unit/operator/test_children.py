@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 from support.resources import resource, with_container
 from warmstart_operator.build import children
 from warmstart_operator.model import names
-from warmstart_operator.model.state import Memo
+from warmstart_operator.model.state import SavedState
 
 
 def job_of(given):
-    return children.job(given, Memo().turn_to(given), {"name": "default"}, "job")
+    return children.job(given, SavedState().turn_to(given), {"name": "default"}, "job")
 
 
 def deployment(given):
-    return children.deployment(given, children.serving_template(given, Memo().turn_to(given)))
+    return children.deployment(given, children.serving_template(given, SavedState().turn_to(given)))
 
 
 def pod(child):

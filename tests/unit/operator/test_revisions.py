@@ -4,14 +4,14 @@ from dataclasses import replace
 from support.resources import SETTINGS, resource, with_container
 from warmstart_operator.model import spec_digests
 from warmstart_operator.model.job_result import PoolResult, State
-from warmstart_operator.model.state import Memo, Serving
+from warmstart_operator.model.state import SavedState, Serving
 
 UPGRADED = replace(SETTINGS, agent_image="agent:2", vllm_image="vllm:2")
 
 
-def rolled_out(memo, given, state=State.WARM):
-    revision = memo.turn_to(given)
-    revision.pools = [PoolResult("default", "job", state, "", "", "")]
+def rolled_out(state, given, result=State.WARM):
+    revision = state.turn_to(given)
+    revision.pools = [PoolResult("default", "job", result, "", "", "")]
     revision.was_rolled_out = True
     return revision
 
@@ -51,29 +51,29 @@ def test_the_digests_that_a_stored_memo_holds_never_change():
 
 def test_an_upgrade_changes_the_images_only_with_what_is_compiled_or_a_retry():
     def agent_after_upgrade(**change):
-        memo = Memo()
-        rolled_out(memo, resource())
-        return memo.turn_to(resource(UPGRADED, **change)).images["agent"]
+        state = SavedState()
+        rolled_out(state, resource())
+        return state.turn_to(resource(UPGRADED, **change)).images["agent"]
 
     assert agent_after_upgrade(replicas=3, template={"metadata": {"labels": {}}}) == "agent:1"
     assert agent_after_upgrade(model="n") == agent_after_upgrade(retry="1") == "agent:2"
 
 
 def test_going_back_finds_a_recent_revision_with_its_images_and_results():
-    memo = Memo()
-    first = rolled_out(memo, resource())
+    state = SavedState()
+    first = rolled_out(state, resource())
     for held in "abcd":
-        memo.turn_to(resource(UPGRADED, retry=held, model=held))
-    assert memo.turn_to(resource(UPGRADED, retry="d")) == first
+        state.turn_to(resource(UPGRADED, retry=held, model=held))
+    assert state.turn_to(resource(UPGRADED, retry="d")) == first
     for model in "abcd":
-        rolled_out(memo, resource(retry="d", model=model))
-    assert memo.turn_to(resource(retry="d")).pools == []
+        rolled_out(state, resource(retry="d", model=model))
+    assert state.turn_to(resource(retry="d")).pools == []
 
 
 def test_a_memo_survives_storage_and_a_later_releases_fields():
-    memo = Memo(serving=Serving("i", {"spec": {}}))
-    rolled_out(memo, resource())
-    stored = json.loads(memo.encode())
+    state = SavedState(serving=Serving("i", {"spec": {}}))
+    rolled_out(state, resource())
+    stored = json.loads(state.encode())
     stored["revisions"][0]["later"] = stored["revisions"][0]["pools"][0]["later"] = 1
-    assert Memo.of({"status": {"memo": json.dumps(stored)}}) == memo
-    assert Memo.of({"status": {"memo": "["}}) == Memo.of({}) == Memo()
+    assert SavedState.of({"status": {"memo": json.dumps(stored)}}) == state
+    assert SavedState.of({"status": {"memo": "["}}) == SavedState.of({}) == SavedState()

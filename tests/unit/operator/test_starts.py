@@ -5,7 +5,7 @@ import json
 from warmstart_core.formats.report import Outcome, Report
 from warmstart_operator.model.pod_phases import moment, pod_phases
 from warmstart_operator.model.starts import Start, with_starts
-from warmstart_operator.model.state import Memo, Serving
+from warmstart_operator.model.state import SavedState, Serving
 
 
 def at(second):
@@ -31,17 +31,17 @@ def test_a_pods_phases_add_up_even_if_the_nodes_clock_is_behind():
 
 class Rollouts:
     def __init__(self):
-        self.status, self.memo = {}, Memo()
+        self.status, self.state = {}, SavedState()
 
     def roll_out(self, holder, image="i"):
         env = [{"name": "WARMSTART_HOLDER", "value": holder}]
         vllm = {"name": "vllm", "image": image, "env": env}
-        self.memo.serving = Serving("", {"spec": {"containers": [vllm]}})
+        self.state.serving = Serving("", {"spec": {"containers": [vllm]}})
 
     def start(self, name, holder, torch, message=""):
         report = Report(Outcome.HIT, "Restored", message, inputs={"software": {"torch": torch}})
-        self.status = with_starts(self.status, self.memo, [Start(name, holder, report)])
-        self.memo = Memo.of({"status": {"memo": self.memo.encode()}})
+        self.status = with_starts(self.status, self.state, [Start(name, holder, report)])
+        self.state = SavedState.of({"status": {"memo": self.state.encode()}})
         last, previous = self.status["lastStart"], self.status.get("previousStart", {})
         return previous.get("pod"), last["pod"], last["changes"]
 
@@ -63,4 +63,4 @@ def test_a_pod_cannot_make_its_resource_too_large_to_store():
     resource = Rollouts()
     resource.roll_out("h")
     resource.start("a", "h", "9" * 500_000, message="m" * 500_000)
-    assert len(json.dumps(resource.status) + resource.memo.encode()) < 5000
+    assert len(json.dumps(resource.status) + resource.state.encode()) < 5000

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.entries import refusal_of
 from support.paths import FORMATS
 from warmstart_core.formats.manifest import Manifest
-from warmstart_core.store.http import Link
+from warmstart_core.store.http import HttpClient
 from warmstart_core.util.errors import CacheError
 from warmstart_server.security.access import Action
 from warmstart_server.security.certificates import current_ca, current_server
@@ -24,18 +24,18 @@ SAVED_AS = ["utf-8", "utf-8-sig", "utf-16"]
 
 def tokens(tmp_path, text, encoding="utf-8"):
     (tmp_path / "tokens").write_text(text, encoding)
-    gate = TokenFile(tmp_path / "tokens")
-    gate.refresh()
-    return gate
+    authenticator = TokenFile(tmp_path / "tokens")
+    authenticator.refresh()
+    return authenticator
 
 
 @pytest.mark.parametrize("encoding", SAVED_AS)
 def test_token_files_are_read_as_editors_save_them(tmp_path, encoding):
-    gate = tokens(tmp_path, f"{TOKEN}\tRead  a # ours\r\n\r\n# café\r\n", encoding)
-    assert gate.identify(TOKEN).may(Action.READ, "a")
+    authenticator = tokens(tmp_path, f"{TOKEN}\tRead  a # ours\r\n\r\n# café\r\n", encoding)
+    assert authenticator.identify(TOKEN).may(Action.READ, "a")
     (tmp_path / "token").write_text(f"{TOKEN}\r\n", encoding)
-    link = Link(urlsplit("http://cache"), tmp_path / "token")
-    assert link._authorization() == {"Authorization": f"Bearer {TOKEN}"}
+    client = HttpClient(urlsplit("http://cache"), tmp_path / "token")
+    assert client._authorization() == {"Authorization": f"Bearer {TOKEN}"}
 
 
 @pytest.mark.parametrize(

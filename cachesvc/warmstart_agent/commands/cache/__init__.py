@@ -5,11 +5,11 @@ from argparse import Namespace
 
 from warmstart_agent.commands.cache import subcommands
 from warmstart_agent.commands.options import add_cache_options
-from warmstart_core.admin import Keeper
-from warmstart_core.admin.admins import BucketKeeper, ServiceKeeper
+from warmstart_core.admin import Admin
+from warmstart_core.admin.admins import BucketAdmin, ServiceAdmin
 from warmstart_core.flags import Parser, duration, namespace, path, size
 from warmstart_core.store.address import locate
-from warmstart_core.store.http import Link
+from warmstart_core.store.http import HttpClient
 from warmstart_core.util.errors import CacheError, CommandError
 from warmstart_core.util.log import progress
 from warmstart_core.util.text import table
@@ -40,7 +40,7 @@ def main(arguments: list[str]) -> int:
     try:
         with progress() as show:
             show("reading the cache")
-            result = COMMANDS[name][0](_keeper(options, may_be_new=name == "import"), options, show)
+            result = COMMANDS[name][0](_admin(options, may_be_new=name == "import"), options, show)
     except CacheError as error:
         raise CommandError(f"{error} ({error.reason})", subcommands.FAILED) from None
     print(json.dumps(result.document, indent=2) if options.json else result.text)
@@ -69,10 +69,10 @@ def _parser(name: str) -> Parser:
     return parser
 
 
-def _keeper(options: Namespace, may_be_new: bool) -> Keeper:
+def _admin(options: Namespace, may_be_new: bool) -> Admin:
     place = locate(options.cache, options.token_file, options.ca_file)
-    if isinstance(place, Link):
-        return ServiceKeeper(place)
+    if isinstance(place, HttpClient):
+        return ServiceAdmin(place)
     if not may_be_new and not place.root.is_dir():
         raise CommandError(f"there is no cache in {place.root}: name one with --cache")
-    return BucketKeeper(place)
+    return BucketAdmin(place)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from warmstart_agent.commands.cache import views
-from warmstart_core.admin import Keeper, Policy, Removal, State, Summary
+from warmstart_core.admin import Admin, Policy, Removal, State, Summary
 from warmstart_core.admin.export import Show, read_export, write_export
 from warmstart_core.formats.archive import copy_verified
 from warmstart_core.formats.manifest import Manifest
@@ -22,43 +22,43 @@ class Result(NamedTuple):
     code: int = 0
 
 
-def ls(keeper: Keeper, options: Namespace, show: Show) -> Result:
-    entries = keeper.entries(options.namespace)
+def ls(admin: Admin, options: Namespace, show: Show) -> Result:
+    entries = admin.entries(options.namespace)
     return Result({"entries": [asdict(entry) for entry in entries]}, views.listing(entries))
 
 
-def show_entry(keeper: Keeper, options: Namespace, show: Show) -> Result:
-    (entry,) = _chosen(keeper, options)
+def show_entry(admin: Admin, options: Namespace, show: Show) -> Result:
+    (entry,) = _chosen(admin, options)
     has_manifest = entry.state not in (State.INCOMPLETE, State.UNREADABLE)
-    manifest = keeper.store(entry.namespace).manifest(entry.id) if has_manifest else None
+    manifest = admin.store(entry.namespace).manifest(entry.id) if has_manifest else None
     document = asdict(entry) | {"manifest": json.loads(manifest.encode()) if manifest else None}
     return Result(document, views.details(entry, manifest))
 
 
-def rm(keeper: Keeper, options: Namespace, show: Show) -> Result:
-    entries = _chosen(keeper, options)
+def rm(admin: Admin, options: Namespace, show: Show) -> Result:
+    entries = _chosen(admin, options)
     for number, entry in enumerate([] if options.dry_run else entries, start=1):
         show(f"removing entry {number} of {len(entries)}")
-        keeper.remove(entry.namespace, entry.id)
+        admin.remove(entry.namespace, entry.id)
     removed = [Removal(entry.namespace, entry.id, entry.size, "asked") for entry in entries]
     document = {"dry_run": options.dry_run, "removed": [asdict(one) for one in removed]}
     return Result(document, views.removals(removed, options.dry_run))
 
 
-def gc(keeper: Keeper, options: Namespace, show: Show) -> Result:
+def gc(admin: Admin, options: Namespace, show: Show) -> Result:
     policy = Policy(options.max_age, options.max_size, options.grace)
-    done = keeper.collect(policy, options.dry_run)
+    done = admin.collect(policy, options.dry_run)
     document = {"dry_run": options.dry_run, **asdict(done)}
     return Result(document, views.collection(done, options.dry_run))
 
 
-def verify(keeper: Keeper, options: Namespace, show: Show) -> Result:
-    entries = [entry for entry in _chosen(keeper, options) if entry.state != State.INCOMPLETE]
+def verify(admin: Admin, options: Namespace, show: Show) -> Result:
+    entries = [entry for entry in _chosen(admin, options) if entry.state != State.INCOMPLETE]
     damaged = []
     for number, entry in enumerate(entries, start=1):
         show(f"checking entry {number} of {len(entries)}")
         try:
-            store = keeper.store(entry.namespace)
+            store = admin.store(entry.namespace)
             for blob in store.manifest(entry.id).blobs:
                 with store.open_blob(entry.id, blob.sha256) as source:
                     copy_verified(blob, source, None)
@@ -74,21 +74,21 @@ def verify(keeper: Keeper, options: Namespace, show: Show) -> Result:
     return Result({"checked": len(entries), "damaged": damaged}, text, FAILED if damaged else 0)
 
 
-def export(keeper: Keeper, options: Namespace, show: Show) -> Result:
-    entries = [e for e in _chosen(keeper, options) if options.ids or e.state == State.CURRENT]
+def export(admin: Admin, options: Namespace, show: Show) -> Result:
+    entries = [e for e in _chosen(admin, options) if options.ids or e.state == State.CURRENT]
     if not entries:
         raise CommandError("there is no current entry to export", FAILED)
     if options.file.exists():
         raise CommandError(f"{options.file} exists already: remove it, or name another file")
     try:  # oldest first, so that a key ends up with its newest entry
         entries.sort(key=lambda entry: (entry.state == State.CURRENT, entry.created or ""))
-        return _moved("exported", write_export(keeper, entries, options.file, show))
+        return _moved("exported", write_export(admin, entries, options.file, show))
     except OSError as error:
         raise CommandError(f"cannot write {options.file}: {cause(error)}", FAILED) from None
 
 
-def bring_in(keeper: Keeper, options: Namespace, show: Show) -> Result:
-    return _moved("imported", read_export(keeper, options.file, options.to_namespace, show))
+def bring_in(admin: Admin, options: Namespace, show: Show) -> Result:
+    return _moved("imported", read_export(admin, options.file, options.to_namespace, show))
 
 
 def _moved(verb: str, manifests: list[Manifest]) -> Result:
@@ -97,9 +97,9 @@ def _moved(verb: str, manifests: list[Manifest]) -> Result:
     return Result({verb: moved}, f"{verb} {views.amount(len(moved), size)}")
 
 
-def _chosen(keeper: Keeper, options: Namespace) -> list[Summary]:
+def _chosen(admin: Admin, options: Namespace) -> list[Summary]:
     """All entries, or those that the ids name. One bad id stops the command before it acts."""
-    entries, chosen = keeper.entries(options.namespace), []
+    entries, chosen = admin.entries(options.namespace), []
     for prefix in options.ids:
         matches = [entry for entry in entries if prefix and entry.id.startswith(prefix.lower())]
         if not matches:

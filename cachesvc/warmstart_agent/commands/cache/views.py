@@ -69,7 +69,7 @@ def collection(done: Collection, dry_run: bool) -> str:
         f"{removals(done.removed, dry_run)}; keeping {amount(done.kept_entries, done.kept_bytes)}"
     )
     if done.signed_anew:
-        text += f"; renewed {counted(done.signed_anew, 'signature')}"
+        text += f"; renewed {counted(done.signed_anew, 'manifest signature')}"
     return text
 
 

@@ -46,7 +46,7 @@ def signatures_of(
 
     Each is ordered from the most telling part to the least: a miss names the first that differs.
     """
-    describe, config, plan = Describer(), module.vllm_config, session.plan()
+    describe, config, launch = Describer(), module.vllm_config, session.launch()
     variables, commit = _program_variables(), _commit(config.model_config)
     runs_hub_code = getattr(config.model_config, "trust_remote_code", False)
     current = {
@@ -56,7 +56,7 @@ def signatures_of(
         "revision": commit if runs_hub_code else None,
         "inputs": _inputs(module, args, kwargs),
         "modules": _module_tree(module, describe),
-        "launch": plan["launch"],
+        "launch": launch["launch"],
         "vllm_variables": redacted(
             {k: v for k, v in envs.compile_factors().items() if not harmless.VARIABLE.match(k)}
         ),
@@ -69,7 +69,7 @@ def signatures_of(
     } | all_reduce.failure(config)
     former = current | {
         "revision": commit,
-        "launch": plan.get("former_launch", plan["launch"]),
+        "launch": launch.get("former_launch", launch["launch"]),
         "program_variables": variables and harmless.known_to_the_first_release(variables),
         "vllm_config": _config_digest(config, any_checkpoint=False),
     }
@@ -82,7 +82,7 @@ def _program_variables() -> dict[str, str] | None:
     if not session.IS_PROGRAM:
         return None
     known = {*envs.environment_variables, *_SET_FOR_EACH_START}
-    known |= CACHING_DEFAULTS.keys() - session.plan()["launch"]["variables"].keys()
+    known |= CACHING_DEFAULTS.keys() - session.launch()["launch"]["variables"].keys()
     found = harmless.significant_variables(os.environ)
     return dict(redacted({name: value for name, value in found.items() if name not in known}))
 

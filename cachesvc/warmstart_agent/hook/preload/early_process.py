@@ -1,4 +1,4 @@
-"""A spare's life: import, wait, and then become the process that was asked for."""
+"""An early process's life: import, wait, and then become the process that was asked for."""
 
 import fcntl
 import os
@@ -36,13 +36,13 @@ def main() -> None:
     # Until it has a task, Ctrl-C ends it without a word.
     if (on_interrupt := signal.getsignal(signal.SIGINT)) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    spare = _Spare(int(sys.argv[1]))
+    early = _EarlyProcess(int(sys.argv[1]))
     try:
-        task, files = spare.wait()
+        task, files = early.wait()
     except EOFError:
         os._exit(0)
     signal.signal(signal.SIGINT, on_interrupt)
-    spare.become(task, files)
+    early.become(task, files)
 
 
 def _above_the_reserve(number: int) -> int:
@@ -51,9 +51,9 @@ def _above_the_reserve(number: int) -> int:
     return moved
 
 
-class _Spare:
-    def __init__(self, link: int) -> None:
-        self._link = socket.socket(fileno=_above_the_reserve(link))
+class _EarlyProcess:
+    def __init__(self, connection: int) -> None:
+        self._connection = socket.socket(fileno=_above_the_reserve(connection))
         self._reserve = set()
         while (number := os.open(os.devnull, os.O_RDONLY)) < messages.RESERVED_FILES:
             self._reserve.add(number)
@@ -61,7 +61,7 @@ class _Spare:
         self._trouble: str | None = None
 
     def wait(self) -> tuple[dict[str, Any], list[int]]:
-        orders, _ = messages.receive(self._link)
+        orders, _ = messages.receive(self._connection)
         sys.path[:], sys.argv = orders["path"], orders["argv"]
         self._node, self._mode = orders["node"], orders["mode"]
         os.environ.__class__ = _Watched
@@ -72,10 +72,10 @@ class _Spare:
         os.environ.__class__ = os._Environ
         if not self._has_task(_PATIENCE_SECONDS):
             raise EOFError
-        return messages.receive(self._link)
+        return messages.receive(self._connection)
 
     def become(self, task: dict[str, Any], files: list[int]) -> None:
-        self._link.close()
+        self._connection.close()
         late = state.changes(FINDER.first_environment, task["environment"])
         trouble = self._trouble or _has_touched_a_gpu()
         for name in late.keys() & _read:
@@ -90,8 +90,8 @@ class _Spare:
         state.adopt(task)
         if trouble:
             workspace.record("spare-unused", why=trouble)
-            for spare in filter(None, parent.waiting):
-                spare.dismiss()
+            for early in filter(None, parent.waiting):
+                early.dismiss()
             os.execve(task["command"][0], task["command"], task["environment"])
         for name, value in late.items():
             os.environ.update({name: value}) if value is not None else os.environ.pop(name, None)
@@ -121,7 +121,7 @@ class _Spare:
         return None
 
     def _fork(self, index: int, child: Node) -> bool:
-        """True in the new process, which is then the child's spare."""
+        """True in the new process, which is then the child's early process."""
         if _has_touched_a_gpu():
             return False
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -129,22 +129,26 @@ class _Spare:
         sys.stderr.flush()
         if pid := os.fork():
             theirs.close()
-            spare = parent.Spare(pid, ours, FINDER.first_environment)
+            early = parent.EarlyProcess(pid, ours, FINDER.first_environment)
             # OpenBLAS ends its threads for a fork. Any others, as OpenMP's, the child would miss.
             if len(os.listdir("/proc/self/task")) > 1:
-                spare.dismiss()
-                spare = parent.start(child, self._mode) or spare
-            parent.waiting[index] = spare
+                early.dismiss()
+                early = parent.start(child, self._mode) or early
+            parent.waiting[index] = early
             return False
-        for link in (ours, self._link, *(spare.link for spare in parent.waiting if spare)):
-            link.close()
+        for connection in (
+            ours,
+            self._connection,
+            *(early.connection for early in parent.waiting if early),
+        ):
+            connection.close()
         parent.waiting.clear()
-        self._link, self._node = theirs, child
+        self._connection, self._node = theirs, child
         return True
 
     def _has_task(self, seconds: float) -> bool:
         watcher = select.poll()
-        watcher.register(self._link, select.POLLIN)
+        watcher.register(self._connection, select.POLLIN)
         return bool(watcher.poll(1000 * seconds))
 
 

@@ -1,4 +1,4 @@
-"""Noting which modules a spawned process imports, for the spare that takes its place next time."""
+"""Noting which modules a spawned process imports, for the next start's preload plan."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ def note(*names: str) -> None:
 
 def note_if_outermost(name: str) -> None:
     """Importing only those, in order, imports all the others just as they were."""
-    if WORKER in sys.modules:  # a spare imports no further
+    if WORKER in sys.modules:  # an early process imports no further
         return
     frame: FrameType | None = sys._getframe()
     while frame := frame and frame.f_back:

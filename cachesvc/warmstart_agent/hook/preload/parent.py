@@ -1,4 +1,4 @@
-"""Starting spares, and giving each spawn to the next of them."""
+"""Starting early processes, and giving each spawn to the next of them."""
 
 import os
 import signal
@@ -21,22 +21,22 @@ Spawn = Callable[[bytes, Sequence[str | bytes], Sequence[int]], int]
 
 
 @dataclass
-class Spare:
+class EarlyProcess:
     pid: int
-    link: socket.socket
+    connection: socket.socket
     environment: state.Environment
     fixed: list[object] = field(default_factory=state.fixed)
     path: list[str] = field(default_factory=lambda: list(sys.path))
     owner: int = field(default_factory=os.getpid)
 
     def dismiss(self) -> None:
-        self.link.close()
+        self.connection.close()
         with suppress(OSError):
             os.kill(self.pid, signal.SIGKILL)
             os.waitpid(self.pid, 0)
 
 
-waiting: deque[Spare | None] = deque()  # in the order of the spawns to come
+waiting: deque[EarlyProcess | None] = deque()  # in the order of the spawns to come
 
 
 def _interpreter() -> list[str]:
@@ -47,7 +47,7 @@ def is_worth_it(node: Node) -> bool:
     return any(name.partition(".")[0] == "vllm" for name in node["first"])
 
 
-def start(node: Node, mode: str) -> Spare | None:
+def start(node: Node, mode: str) -> EarlyProcess | None:
     if not is_worth_it(node):
         return None
     environment = state.changed(FINDER.first_environment, state.local(node["variables"]))
@@ -58,17 +58,17 @@ def start(node: Node, mode: str) -> Spare | None:
         # Not subprocess, which would reap a process that multiprocessing is to wait for.
         pid = os.posix_spawn(command[0], command, environment)
     messages.send(ours, {"node": node, "mode": mode, "path": sys.path, "argv": sys.argv})
-    return Spare(pid, ours, environment)
+    return EarlyProcess(pid, ours, environment)
 
 
 def spawn(stock: Spawn, path: bytes, arguments: Sequence[str | bytes], files: Sequence[int]) -> int:
     if "--multiprocessing-fork" not in arguments:  # the resource tracker
         return stock(path, arguments, files)
     environment = state.environment()
-    spare = waiting.popleft() if waiting else None
+    early = waiting.popleft() if waiting else None
     command = list(map(os.fsdecode, arguments))
-    if spare and spare.owner == os.getpid() and _hand_over(spare, command, environment, files):
-        pid = spare.pid
+    if early and early.owner == os.getpid() and _hand_over(early, command, environment, files):
+        pid = early.pid
     else:
         pid = stock(path, arguments, files)
     found = state.portable(state.changes(FINDER.first_environment, environment))
@@ -78,30 +78,30 @@ def spawn(stock: Spawn, path: bytes, arguments: Sequence[str | bytes], files: Se
 
 
 def _hand_over(
-    spare: Spare, command: list[str], environment: state.Environment, files: Sequence[int]
+    early: EarlyProcess, command: list[str], environment: state.Environment, files: Sequence[int]
 ) -> bool:
     numbers = sorted({0, 1, 2, *files})
     try:
-        if not (why := _unfit(spare, command, environment, numbers)):
+        if not (why := _unfit(early, command, environment, numbers)):
             task = {"command": command, "environment": environment, "files": numbers}
-            messages.send(spare.link, task | state.adoptable(), numbers)
-            spare.link.close()
+            messages.send(early.connection, task | state.adoptable(), numbers)
+            early.connection.close()
             return True
     except OSError as error:
         why = f"it could not be reached: {error.strerror}"
     workspace.record("spare-unused", why=why)
-    spare.dismiss()
+    early.dismiss()
     return False
 
 
 def _unfit(
-    spare: Spare, command: list[str], environment: state.Environment, numbers: list[int]
+    early: EarlyProcess, command: list[str], environment: state.Environment, numbers: list[int]
 ) -> str | None:
-    for name in state.changes(spare.environment, environment):
+    for name in state.changes(early.environment, environment):
         if not state.is_read_by_python_only(name):
             return f"{name} is not as in the entry"
     if command[:-3] != _interpreter():  # as with --numa-bind
         return "vLLM starts it through another program"
-    if state.fixed() != spare.fixed or sys.path[: len(spare.path)] != spare.path:
+    if state.fixed() != early.fixed or sys.path[: len(early.path)] != early.path:
         return "its parent's folder, module path, user or CPUs have changed"
     return "its parent has too many files open" if numbers[-1] >= messages.RESERVED_FILES else None

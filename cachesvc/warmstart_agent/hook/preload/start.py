@@ -19,26 +19,26 @@ def before_vllm() -> None:
     builds.note_commands()
     if moved := os.environ.get(LATER_VARIABLES):
         os.environ.update(json.loads(moved))
-        return  # a program's own code runs in its children before their imports, so no spares
+        return  # no early processes: a program's own code runs in its children before their imports
     stock = multiprocessing.util.spawnv_passfds
     multiprocessing.util.spawnv_passfds = functools.partial(parent.spawn, stock)
     if "--multiprocessing-fork" in sys.orig_argv:
         _note_imports()
     elif not FINDER.is_early_process:
-        FINDER.at_each_import = [_start_spares]
+        FINDER.at_each_import = [_start_early_processes]
 
 
-def _start_spares(_: str) -> None:
-    """The forecast comes with the look-up, a moment after we began."""
-    is_over, has_come = workspace.gate.exists(), workspace.forecast.exists()
+def _start_early_processes(_: str) -> None:
+    """The preload plan comes with the look-up, a moment after we began."""
+    is_over, has_come = workspace.launch.exists(), workspace.preload_plan.exists()
     if is_over or has_come:
         FINDER.at_each_import = []
     if not has_come:
         return
     try:
-        forecast = json.loads(workspace.forecast.read_bytes())
-        for node in forecast["processes"] if forecast["pid"] == os.getpid() else ():
-            parent.waiting.append(parent.start(node, forecast["mode"]))
+        plan = json.loads(workspace.preload_plan.read_bytes())
+        for node in plan["processes"] if plan["pid"] == os.getpid() else ():
+            parent.waiting.append(parent.start(node, plan["mode"]))
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         workspace.record("spare-unused", why=f"it could not be started: {error!r}")
 

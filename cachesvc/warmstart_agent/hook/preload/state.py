@@ -42,7 +42,7 @@ def changed(base: Environment, by: Changes) -> Environment:
 
 
 def is_read_by_python_only(name: str) -> bool:
-    """Then a spare can tell whether its imports have read it."""
+    """Then an early process can tell whether its imports have read it."""
     return name.startswith("VLLM_")
 
 
@@ -63,14 +63,14 @@ def local(recorded: Changes) -> Changes:
 
 
 def fixed() -> list[object]:
-    """What must not have changed since a spare started."""
+    """What must not have changed since an early process started."""
     status = Path("/proc/thread-self/status").read_text().splitlines()
     lines = [line for line in status if line.partition(":")[0] in _STATUS_FIELDS]
     return [os.getcwd(), os.getpriority(os.PRIO_PROCESS, 0), lines]
 
 
 def adoptable() -> dict[str, Any]:
-    """What a spare can take on later. vLLM raises the limit on open files, for one."""
+    """What an early process can take on later. vLLM raises the limit on open files, for one."""
     return {
         "limits": [(limit, resource.getrlimit(limit)) for limit in _LIMITS],
         "blocked": list(signal.pthread_sigmask(signal.SIG_BLOCK, ())),

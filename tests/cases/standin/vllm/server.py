@@ -46,7 +46,7 @@ def main():
         with open(log, "a") as starts:
             print(json.dumps(sys.argv[1:]), file=starts)
     load_general_plugins()
-    import colorsys  # noqa: F401 - spares start at the first import after the look-up
+    import colorsys  # noqa: F401 - early processes start at the first import after the look-up
 
     if code := os.environ.get("STANDIN_EXIT"):
         print("stand-in: cannot serve this model", file=sys.stderr)
