@@ -3,10 +3,8 @@
 import logging
 import os
 import socket
-import threading
-import time
 from argparse import Namespace
-from collections.abc import Callable
+from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -17,8 +15,9 @@ from warmstart_core.admin import Policy
 from warmstart_core.store.bucket import Bucket
 from warmstart_core.store.folder import Folder
 from warmstart_core.util.digests import digest
-from warmstart_core.util.errors import CacheError, CommandError, cause
+from warmstart_core.util.errors import CommandError, cause
 from warmstart_core.util.files import check_writable
+from warmstart_core.util.periodic import Periodic
 from warmstart_core.util.redaction import redact_urls
 from warmstart_server.api import entry_routes
 from warmstart_server.api.admin_routes import upkeep
@@ -63,9 +62,11 @@ def main(arguments: list[str]) -> int:
     listener = _listen(options)
     if options.metrics_port:
         _serve_metrics(listener, options.metrics_port, metrics)
-    _repeat(_REFRESH_SECONDS, "reading keys", trust.refresh, metrics)
+    failed = metrics.errors.labels("store").inc
+    Periodic("reading keys", trust.refresh, _REFRESH_SECONDS, on_failure=failed).start()
     if options.gc_interval:
-        _repeat(options.gc_interval, "retention", lambda: catalog.collect(Policy()), metrics)
+        collect = partial(catalog.collect, Policy())
+        Periodic("retention", collect, options.gc_interval, on_failure=failed).start()
     _log.info("serving %s on %s port %d", bucket, options.host, options.port)
     uvicorn.Server(config).run([listener])
     return 0
@@ -76,19 +77,6 @@ def _serve_metrics(beside: socket.socket, port: int, metrics: Metrics) -> None:
         start_http_server(port, beside.getsockname()[0], metrics.registry)
     except OSError as error:
         raise CommandError(f"cannot listen on port {port}: {cause(error)}") from None
-
-
-def _repeat(seconds: float, what: str, step: Callable[[], object], metrics: Metrics) -> None:
-    def loop() -> None:
-        while True:
-            time.sleep(seconds)
-            try:
-                step()
-            except Exception as error:
-                metrics.errors.labels("store").inc()
-                _log.error("%s failed: %s", what, error, exc_info=not isinstance(error, CacheError))
-
-    threading.Thread(target=loop, daemon=True).start()
 
 
 def _bucket(options: Namespace) -> Bucket:

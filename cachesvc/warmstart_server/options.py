@@ -3,7 +3,16 @@
 from argparse import Namespace
 
 from warmstart_core.admin import GRACE_SECONDS
-from warmstart_core.flags import Parser, count, duration, one_of, path, port, size
+from warmstart_core.flags import (
+    Parser,
+    count,
+    duration,
+    one_of,
+    path,
+    port,
+    positive_duration,
+    size,
+)
 from warmstart_core.util.user_dirs import default_store_folder
 
 _DESCRIPTION = """Serve the cache over HTTP.
@@ -28,7 +37,6 @@ def parse(arguments: list[str]) -> Namespace:
         "--s3-kms-key needs --s3-encryption aws:kms": (
             options.s3_kms_key and options.s3_encryption != "aws:kms"
         ),
-        "--grace must be above 0": not options.grace,
         "--max-blob-size must be above 0": not options.max_blob_size,
     }.items():
         if is_so:
@@ -73,7 +81,13 @@ def _limits(parser: Parser) -> None:
     option, grace = parser.option, f"{GRACE_SECONDS // 60}m"
     option("--max-age", "TIME", "remove what is unused this long", type=duration, default="90d")
     option("--max-size", "SIZE", "remove the least recently used, to this", type=size, default="0")
-    option("--grace", "TIME", "keep whatever was used this lately", type=duration, default=grace)
+    option(
+        "--grace",
+        "TIME",
+        "keep whatever was used this lately",
+        type=positive_duration,
+        default=grace,
+    )
     option("--gc-interval", "TIME", "how often to apply those", type=duration, default="10m")
     option("--max-blob-size", "SIZE", "refuse a larger blob", type=size, default="16Gi")
     option("--max-uploads", "COUNT", "refuse more blobs at once", type=count, default=32)

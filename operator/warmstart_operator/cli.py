@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> int:
     if options.metrics_port:
         metrics.serve(options.metrics_port)
     pinner = Pinner(cluster, client, namespaces)
-    pinner.start()
+    pinner.loop.start()
     if ca:
         ca.start()
     start_reports = StartReports(cluster, client, lambda owner: queue.wake_from_thread(owner))
@@ -53,7 +53,7 @@ def main(arguments: list[str]) -> int:
         child_index.note(owner, child, is_gone)
         start_reports.note(owner, child, is_gone)
 
-    watch(queue, child_seen, pinner.wake, namespaces, options.health_port)
+    watch(queue, child_seen, pinner.loop.wake, namespaces, options.health_port)
     return 0
 
 

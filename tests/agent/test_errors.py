@@ -33,7 +33,7 @@ SERVE = ["--", "vllm", "serve", "m"]
         (["run", "--cache", "s3://bucket", *SERVE], 2, "through `warmstart server`"),
         (["run", "--cache", "http://me:s3cr3t@cache", *SERVE], 2, "'http://***@cache'"),
         (["run", "--namespace", "../x", *SERVE], 2, "--namespace: '../x'"),
-        (["run", "--hang-timeout", "soon", *SERVE], 2, "not a positive number"),
+        (["run", "--hang-timeout", "soon", *SERVE], 2, "not a time such as 90"),
         (["run", *SERVE, "--config", "/no.yaml"], 2, "cannot read the --config file /no.yaml"),
         (["run", *SERVE, "-cc", "{oops"], 2, "takes one JSON object or Python dictionary"),
         (["explain", "a.json", *SERVE], 2, "a report or a command, not both"),

@@ -5,7 +5,7 @@ import re
 
 from warmstart_agent.supervisor.settings import CacheMode, Settings
 from warmstart_agent.workspace.kinds import KINDS
-from warmstart_core.flags import Parser, namespace, one_of, path, seconds, split_command
+from warmstart_core.flags import Parser, namespace, one_of, path, positive_duration, split_command
 from warmstart_core.formats import layout
 from warmstart_core.store import Store
 from warmstart_core.store.address import locate, open_store
@@ -109,17 +109,17 @@ def _parser(command: str, example: str) -> Parser:
     parser.option("--report", "FILE", "write a JSON report of the start here", type=path)
     parser.option(
         "--transfer-timeout",
-        "SECONDS",
+        "TIME",
         "the limit on downloading, or on uploading, one entry",
-        type=seconds,
-        default=120,
+        type=positive_duration,
+        default="2m",
     )
     parser.option(
         "--hang-timeout",
-        "SECONDS",
+        "TIME",
         "start again without restored files after this long with no progress",
-        type=seconds,
-        default=600,
+        type=positive_duration,
+        default="10m",
     )
     parser.option(
         "--preload",
@@ -131,16 +131,16 @@ def _parser(command: str, example: str) -> Parser:
     if command == "run":
         parser.option(
             "--republish-after",
-            "SECONDS",
+            "TIME",
             "how often to look for kernels compiled while serving",
-            type=seconds,
-            default=60,
+            type=positive_duration,
+            default="1m",
         )
         parser.option(
             "--drain-timeout",
-            "SECONDS",
+            "TIME",
             "on SIGTERM, let requests finish for this long, if this vLLM can",
-            type=seconds,
+            type=positive_duration,
         )
     else:
         parser.option(

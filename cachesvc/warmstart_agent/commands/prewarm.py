@@ -31,6 +31,7 @@ from warmstart_core.store.entries import BucketStore
 from warmstart_core.store.folder import Folder
 from warmstart_core.util.errors import CacheError, CommandError, ExitCode, Reason
 from warmstart_core.util.log import say
+from warmstart_core.util.records import from_json
 
 _EXIT_CODES = {
     Reason.CACHE_UNAVAILABLE: ExitCode.CACHE_UNAVAILABLE,
@@ -202,9 +203,11 @@ def _checks_passed(served: _Served) -> set[str]:
     if served.entry is None or served.compiled:
         return set()
     try:
-        if disagreement(served.answers, Answers.of(served.entry.answers), SAME_CODE_TOLERANCE):
+        if disagreement(
+            served.answers, from_json(Answers, served.entry.answers), SAME_CODE_TOLERANCE
+        ):
             return set()  # new weights at the old path would explain it; the checks will tell
-    except (TypeError, KeyError, AttributeError):  # recorded by another release
+    except (ValueError, KeyError):  # recorded by another release
         return set()
     return {*served.entry.checks, RESTORED}
 

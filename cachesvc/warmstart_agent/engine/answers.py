@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterable, Sized
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
 
 # The least limits on the mean distance between log-probabilities. Kernels that round alike in every
 # batch show no noise, yet differ from other kernels. docs/prewarm.md has the measurements.
@@ -23,12 +22,6 @@ class Answers:
     transcripts: list[str] = field(default_factory=list)  # of several sounds
     noise: float = 0.0  # how far this server's answers moved when it was asked in other ways
     others: dict[str, "Answers"] = field(default_factory=dict)  # as to an image, or by an adapter
-
-    @staticmethod
-    def of(document: dict[str, Any]) -> "Answers":
-        known = {one.name: document[one.name] for one in fields(Answers) if one.name in document}
-        others = {name: Answers.of(other) for name, other in known.pop("others", {}).items()}
-        return Answers(**known, others=others)
 
     def __str__(self) -> str:
         also = f", and {', '.join(self.others)}" if self.others else ""

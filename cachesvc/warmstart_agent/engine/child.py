@@ -19,6 +19,7 @@ _FROM_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH}
 _SI_KERNEL = 0x80
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_WNOTHREAD = 0x20000000
 _STOP_GRACE_SECONDS = 20
 _ORPHAN_GRACE_SECONDS = 3  # Python's resource tracker uses this to free shared memory
 
@@ -95,8 +96,9 @@ class Child:
             _kill(self._process.pid, number)
 
     def _reap(self) -> None:
+        """Orphans become the main thread's. What other threads started is theirs to wait for."""
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            while (ended := os.waitpid(-1, os.WNOHANG | _WNOTHREAD))[0]:
                 if ended[0] == self._process.pid:
                     self._process.returncode = os.waitstatus_to_exitcode(ended[1])
 

@@ -5,7 +5,6 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -28,7 +27,7 @@ from warmstart_core.formats.manifest import Manifest
 from warmstart_core.formats.phases import Phases, activity, phases, seconds_saved
 from warmstart_core.formats.report import Outcome, Report
 from warmstart_core.store import Store
-from warmstart_core.util.deadline import in_background
+from warmstart_core.util.deadline import Task
 from warmstart_core.util.errors import CacheError, Reason, cause
 from warmstart_core.util.files import write_json
 from warmstart_core.util.log import Heartbeat, say
@@ -54,7 +53,7 @@ class Attempt:
         self.ready_at: float | None = None
         self.hung = False
         self.exit_code = 0
-        self._absence: Future[Explanation] | None = None
+        self._absence: Task[Explanation] | None = None
 
     def run(
         self,
@@ -141,7 +140,8 @@ class Attempt:
 
     def _explanation(self) -> Explanation | None:
         with suppress(Exception):  # whatever a stored manifest holds, the report is written
-            return self._absence.result(_EXPLANATION_SECONDS) if self._absence else None
+            if self._absence and self._absence.wait(_EXPLANATION_SECONDS):
+                return self._absence.result()
         return None
 
     def _before_launch(self) -> None:
@@ -184,9 +184,7 @@ class Attempt:
             if self.restoration.miss and self.restoration.miss.reason is Reason.NO_ENTRY:
                 lender = SignatureLookup(self._source, self.workspace, timeout, self._take)
                 threading.Thread(target=self._lend, args=(lender,), daemon=True).start()
-                self._absence = in_background(
-                    partial(explain_absence, self._source, self.launch.key)
-                )
+                self._absence = Task(partial(explain_absence, self._source, self.launch.key))
         finally:
             # A rename of a file that exists needs no free space.
             self.workspace.pending_launch.rename(self.workspace.launch)

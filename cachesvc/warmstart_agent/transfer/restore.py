@@ -16,7 +16,7 @@ from warmstart_agent.workspace.kinds import GRAPHS, Kind
 from warmstart_core.formats import archive
 from warmstart_core.formats.manifest import Blob, Manifest
 from warmstart_core.store import ANSWER_SECONDS, Store
-from warmstart_core.util.deadline import within
+from warmstart_core.util.deadline import checkpoint, within
 from warmstart_core.util.digests import digest
 from warmstart_core.util.errors import CacheError, Reason, cause
 from warmstart_core.util.log import megabytes
@@ -102,11 +102,11 @@ def check_cpu(entry: Manifest) -> None:
 def _staged(
     store: Store, entry: Manifest, workspace: Workspace, kinds: Mapping[str, Kind], timeout: float
 ) -> Iterator[Path]:
-    # Unique, because a download that we gave up on may still be writing to an earlier one.
     staging = workspace.staging / uuid.uuid4().hex
     blobs = [blob for blob in entry.blobs if blob.kind in kinds]  # a later release may have more
 
     def download() -> None:
+        checkpoint()
         staging.mkdir(parents=True)
         _check_room(blobs, staging)
         for blob in blobs:
@@ -136,6 +136,7 @@ def _install(staging: Path, workspace: Workspace, kinds: Mapping[str, Kind]) -> 
     """Graphs come last, since the hook takes one as a sign that its kernels are there."""
     files = {}
     for kind in sorted(kinds.values(), key=lambda kind: kind is GRAPHS):
+        checkpoint()
         staged, target = staging / kind.directory, workspace.root / kind.directory
         if kind.before_installing and staged.exists():
             kind.before_installing(staged, target)
@@ -147,6 +148,7 @@ def _install(staging: Path, workspace: Workspace, kinds: Mapping[str, Kind]) -> 
 
 def _move_missing(source: Path, target: Path) -> None:
     """vLLM may have made a folder already, and may be using a file."""
+    checkpoint()
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
         try:

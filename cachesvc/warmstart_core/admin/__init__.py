@@ -1,6 +1,6 @@
 """Looking after a whole store: for `warmstart cache`, and for the service's own retention."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
@@ -50,9 +50,9 @@ class Removal:
 
 @dataclass
 class Collection:
-    removed: list[Removal] = field(default_factory=list)
-    kept_entries: int = 0
-    kept_bytes: int = 0
+    removed: list[Removal]
+    kept_entries: int
+    kept_bytes: int
     signed_anew: int = 0
 
 

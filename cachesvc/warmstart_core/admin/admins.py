@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from warmstart_core.admin import Collection, Policy, Removal, State, Summary
+from warmstart_core.admin import Collection, Policy, State, Summary
 from warmstart_core.admin.inventory import READERS, Found, take_inventory
 from warmstart_core.admin.retention import Collector
 from warmstart_core.formats.manifest import Manifest
@@ -16,11 +16,12 @@ from warmstart_core.store.entries import BucketStore, Signer
 from warmstart_core.store.http import HttpClient
 from warmstart_core.store.service import ServiceStore
 from warmstart_core.util.errors import CacheError, Reason
+from warmstart_core.util.records import from_json
 
 _LISTING_SECONDS = 3600  # the service goes through its whole store before it answers
 _ANSWER_SECONDS = 60
 
-T = TypeVar("T", Summary, Removal, Collection)
+T = TypeVar("T")
 
 
 class BucketAdmin:
@@ -101,7 +102,7 @@ class ServiceAdmin:
     def entries(self, namespace: str | None) -> list[Summary]:
         path = f"namespaces/{namespace}/entries" if namespace else "entries"
         answer = self._client.call("GET", path, None, _LISTING_SECONDS)
-        return [_built(Summary, entry) for entry in _field(answer, "entries")]
+        return _read(_Listing, answer).entries
 
     def remove(self, namespace: str, entry_id: str) -> None:
         path = f"namespaces/{namespace}/entries/{entry_id}"
@@ -110,16 +111,16 @@ class ServiceAdmin:
     def collect(self, policy: Policy, dry_run: bool) -> Collection:
         asked = asdict(policy) | {"dry_run": dry_run}
         answer = self._client.call("POST", "gc", asked, _LISTING_SECONDS)
-        removed = [_built(Removal, removal) for removal in _field(answer, "removed")]
-        return _built(Collection, answer | {"removed": removed})
+        return _read(Collection, answer)
 
 
-def _field(answer: Any, name: str) -> Any:
-    if not isinstance(answer, dict) or name not in answer:
-        raise CacheError(Reason.CACHE_UNAVAILABLE, "the answer is not a cache service's")
-    return answer[name]
+@dataclass
+class _Listing:
+    entries: list[Summary]
 
 
-def _built(record: type[T], answer: dict[str, Any]) -> T:
-    """A later service may say more."""
-    return record(**{one.name: _field(answer, one.name) for one in fields(record)})
+def _read(record: type[T], answer: object) -> T:
+    try:
+        return from_json(record, answer)
+    except ValueError:
+        raise CacheError(Reason.CACHE_UNAVAILABLE, "the answer is not a cache service's") from None

@@ -1,9 +1,11 @@
 """Command-line parsing for all of Warmstart: one-line errors, and a variable for each option."""
 
 import argparse
+import math
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,6 +14,7 @@ from warmstart_core.util.errors import CommandError
 
 _YES, _NO = ("1", "true", "yes"), ("", "0", "false", "no")
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST_SECONDS = 100 * 365 * 86400  # threads refuse to wait much longer
 _NUMBER = r"([0-9]{1,15}(?:\.[0-9]+)?) ?"
 
 
@@ -71,21 +74,19 @@ def one_of(choices: Sequence[str]) -> Callable[[str], str]:
     return choose
 
 
-def seconds(text: str) -> float:
-    try:
-        if 0 < float(text) < 1e9:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
-
-
 def duration(text: str) -> float:
-    if text == "0":
-        return 0
-    if found := re.fullmatch(f"{_NUMBER}([smhd])", text):
-        return float(found[1]) * _SECONDS_IN[found[2]]
-    raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 45s, 30m, 12h or 90d")
+    """In seconds, from `90` or `2m`."""
+    number, unit = (text[:-1], text[-1]) if text.endswith(tuple(_SECONDS_IN)) else (text, "s")
+    with suppress(ValueError):
+        if 0 <= (seconds := float(number) * _SECONDS_IN[unit]) < math.inf:
+            return min(seconds, _LONGEST_SECONDS)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90, 45s, 2m, 12h or 30d")
+
+
+def positive_duration(text: str) -> float:
+    if seconds := duration(text):
+        return seconds
+    raise argparse.ArgumentTypeError("the time must be above 0")
 
 
 def size(text: str) -> int:

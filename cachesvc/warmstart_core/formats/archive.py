@@ -3,7 +3,6 @@
 import errno
 import gzip
 import hashlib
-import shutil
 import tarfile
 import zlib
 from collections.abc import Collection
@@ -11,8 +10,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from warmstart_core.formats.manifest import Blob
+from warmstart_core.util.deadline import checkpoint
 from warmstart_core.util.errors import CacheError, Reason, cause
-from warmstart_core.util.files import CHUNK, Readable
+from warmstart_core.util.files import Readable, chunks
 
 MAX_FILES = 200_000  # a real blob has up to a few thousand
 _MAX_DEPTH = 32
@@ -50,11 +50,12 @@ def pack(kind: str, name: str, root: Path, files: Collection[str], blob_dir: Pat
 
 def copy_verified(blob: Blob, source: Readable, target: BinaryIO | None) -> None:
     hasher, size = hashlib.sha256(), 0
-    while size <= blob.size and (chunk := source.read(CHUNK)):
+    for chunk in chunks(source):
         hasher.update(chunk)
         if target:
             target.write(chunk)
-        size += len(chunk)
+        if (size := size + len(chunk)) > blob.size:
+            break
     if size != blob.size:
         raise _corrupt(blob, f"it has {size} bytes, not {blob.size}")
     if hasher.hexdigest() != blob.sha256:
@@ -104,9 +105,10 @@ def _is_plain(member: tarfile.TarInfo) -> bool:
 def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, target: Path) -> None:
     content = tar.extractfile(member)
     assert content
+    checkpoint()
     target.parent.mkdir(parents=True, exist_ok=True)
     with target.open("xb") as file:
-        shutil.copyfileobj(content, file, CHUNK)
+        file.writelines(chunks(content))
     target.chmod(0o755 if member.mode & 0o100 else 0o644)
 
 

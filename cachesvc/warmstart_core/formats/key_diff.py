@@ -1,9 +1,8 @@
 """What differs between two launch keys' inputs, in the words of whoever starts vLLM."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from warmstart_core.util.digests import digest, shown
+from warmstart_core.util.digests import differences, shown
 
 Inputs = dict[str, Any]
 
@@ -14,30 +13,19 @@ _IN_A_SENTENCE = 4
 
 def changes(old: Inputs, new: Inputs) -> list[str]:
     """One phrase each, such as `torch 2.13.0 -> 2.14.1`, the likeliest causes first."""
-    leaves = sorted(_leaves(old, new, ()), key=lambda leaf: _rank(leaf[0]))
+    leaves = sorted(differences(old, new), key=lambda leaf: (_rank(leaf.path), leaf.path))
     return [_phrase(*leaf) for leaf in leaves]
 
 
 def distance(old: Inputs, new: Inputs) -> tuple[bool, int, int]:
     """A new image changes dozens of packages, yet is nearer than another model."""
-    paths = [path for path, *_ in _leaves(old, new, ())]
+    paths = [leaf.path for leaf in differences(old, new)]
     return ("model", "name") in paths, len({path[0] for path in paths}), len(paths)
 
 
 def summary(phrases: list[str]) -> str:
     more = len(phrases) - _IN_A_SENTENCE
     return ", ".join(phrases[:_IN_A_SENTENCE]) + (f" and {more} more" if more > 0 else "")
-
-
-def _leaves(
-    old: Any, new: Any, path: tuple[str, ...]
-) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
-    sides: list[Any] = [{} if side is None else side for side in (old, new)]
-    if all(isinstance(side, dict) for side in sides) and any(sides):
-        for name in sorted({*sides[0], *sides[1]}):
-            yield from _leaves(sides[0].get(name), sides[1].get(name), (*path, name))
-    elif path and digest(old) != digest(new):
-        yield path, old, new
 
 
 def _rank(path: tuple[str, ...]) -> tuple[int, int]:

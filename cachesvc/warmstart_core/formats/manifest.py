@@ -2,10 +2,11 @@
 
 import json
 import re
-from dataclasses import MISSING, asdict, dataclass, field, fields
-from typing import Any, TypeVar, get_origin
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from warmstart_core.util.errors import CacheError, Reason, cause
+from warmstart_core.util.records import from_json
 
 FORMAT = 1
 MAX_MANIFEST_BYTES = 8 << 20  # a real one is about 30 kB
@@ -50,7 +51,7 @@ class Manifest:
     checks: list[str]
     answers: dict[str, Any]
     cpu: str  # the CPU that the entry's native kernels were built for; empty if it has none
-    processes: list[Any] = field(default_factory=list)  # see processes.py
+    processes: list[Any] = field(default_factory=list)  # the preload plan
     cold_phases: dict[str, Any] = field(default_factory=dict)  # of the start that first compiled
     # As it was read: the service signs these bytes, and they keep a later release's fields.
     _stored: bytes = field(default=b"", init=False, compare=False, repr=False)
@@ -81,9 +82,7 @@ class Manifest:
             if max(len(document["blobs"]), len(document["graphs"])) > MAX_BLOBS:
                 message = f"the entry is past the limit of {MAX_BLOBS} blobs"
                 raise CacheError(Reason.LIMIT_EXCEEDED, message)
-            document["graphs"] = [_build(Graph, graph) for graph in document["graphs"]]
-            document["blobs"] = [_build(Blob, blob) for blob in document["blobs"]]
-            manifest = _build(Manifest, document)
+            manifest = from_json(Manifest, document)
             manifest._check_values()
         except KeyError as error:
             raise CacheError(Reason.CORRUPT_ENTRY, f"the manifest lacks {error}") from None
@@ -109,16 +108,3 @@ def check_manifest_size(size: int) -> None:
     if size > MAX_MANIFEST_BYTES:
         message = f"the manifest is past the limit of {MAX_MANIFEST_BYTES >> 20} MiB"
         raise CacheError(Reason.LIMIT_EXCEEDED, message)
-
-
-Record = TypeVar("Record", Blob, Graph, Manifest)
-
-
-def _build(record: type[Record], document: dict[str, Any]) -> Record:
-    """Fields that this version does not know are ignored, so that later ones can add some."""
-    known = [one for one in fields(record) if one.init]
-    known = [one for one in known if one.name in document or one.default_factory is MISSING]
-    for one in known:
-        if type(document[one.name]) is not (get_origin(one.type) or one.type):
-            raise TypeError(f"{one.name} has the wrong type")
-    return record(**{one.name: document[one.name] for one in known})

@@ -11,6 +11,7 @@ from warmstart_core.formats.phases import checked_phases, checked_seconds
 from warmstart_core.util.errors import CacheError, CommandError, cause
 from warmstart_core.util.files import check_writable, write_json
 from warmstart_core.util.log import say
+from warmstart_core.util.records import from_json
 
 VERSION = 1
 MAX_REPORT_BYTES = 1 << 20  # a real one is about 15 kB
@@ -56,10 +57,13 @@ class Report:
             raise ValueError("it has no outcome")
         if document.get("version") != VERSION:
             raise ValueError(f"its version is not {VERSION}, which this Warmstart reads")
-        report = Report(Outcome(document["outcome"]), "", "")
-        for name, default in vars(report).copy().items():
-            if name != "outcome" and (value := document.get(name)) is not None:
-                setattr(report, name, _checked(name, value, default))
+        given = {name: value for name, value in document.items() if value is not None}
+        report = from_json(Report, {"reason": "", "message": ""} | given)
+        for seconds in (report.ready_seconds, report.saved_seconds):
+            checked_seconds(seconds or 0)
+        report.phases, report.pod_phases = map(checked_phases, (report.phases, report.pod_phases))
+        if datetime.fromisoformat(report.time).tzinfo is None:
+            raise ValueError("its time has no zone")
         return report
 
     @property
@@ -87,22 +91,6 @@ class Report:
                 write_json(path, self.document())
             except OSError as error:
                 say(f"cannot write the report {path}: {cause(error)}")
-
-
-def _checked(name: str, value: Any, default: Any) -> Any:
-    if name.endswith("_seconds"):
-        return checked_seconds(value)
-    if name.endswith("phases"):
-        return checked_phases(value)
-    items = {"graphs": dict, "differences": str}.get(name)
-    kind: Any = str if default is None else type(default)
-    if not isinstance(value, kind) or (
-        items and not all(isinstance(item, items) for item in value)
-    ):
-        raise ValueError(f"its {name} has the wrong type")
-    if name == "time" and datetime.fromisoformat(value).tzinfo is None:
-        raise ValueError("its time has no zone")
-    return value
 
 
 def clear_report(path: Path) -> None:

@@ -4,7 +4,6 @@ import json
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -12,6 +11,7 @@ from warmstart_core.formats import layout
 from warmstart_core.formats.manifest import ENTRY_ID, SHA256, Manifest
 from warmstart_core.store.bucket import Bucket, reaching, read_small, write_small
 from warmstart_core.store.nearest import nearest_key
+from warmstart_core.util.deadline import thread_pool
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_core.util.files import Readable
 
@@ -101,7 +101,7 @@ class BucketStore:
         self.point_at(manifest)
         names = {layout.graph(self._namespace, graph.signature) for graph in manifest.graphs}
         hint = f"{manifest.launch_key}\n".encode()
-        with ThreadPoolExecutor(_WRITERS) as pool:  # a vision tower has dozens on each rank
+        with thread_pool(_WRITERS) as pool:  # a vision tower has dozens on each rank
             list(pool.map(lambda name: write_small(self._bucket, name, hint), names))
 
     def sign_anew(self, entry_id: str) -> bool:

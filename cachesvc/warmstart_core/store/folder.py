@@ -1,7 +1,6 @@
 """A folder as a bucket, and as a store with no service before it."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +10,9 @@ from warmstart_core.formats import layout
 from warmstart_core.formats.manifest import Manifest
 from warmstart_core.store.bucket import Listed
 from warmstart_core.store.entries import BucketStore
+from warmstart_core.util.deadline import checkpoint
 from warmstart_core.util.errors import CacheError
-from warmstart_core.util.files import CHUNK, PARTIAL_SUFFIX, Readable, replacing
+from warmstart_core.util.files import PARTIAL_SUFFIX, Readable, chunks, replacing
 
 
 class Folder:
@@ -23,6 +23,7 @@ class Folder:
         return f"the folder {self.root}"
 
     def open(self, name: str) -> BinaryIO:
+        checkpoint()
         return (self.root / name).open("rb")
 
     def size(self, name: str) -> int:
@@ -30,7 +31,7 @@ class Folder:
 
     def put(self, name: str, content: Readable) -> None:
         with replacing(self.root / name) as file:
-            shutil.copyfileobj(content, file, CHUNK)
+            file.writelines(chunks(content))
 
     def list(self, folder: str) -> Iterator[Listed]:
         """A put that is under way shows too, which keeps its entry from passing for abandoned."""

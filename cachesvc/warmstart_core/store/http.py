@@ -2,16 +2,17 @@
 
 import json
 import re
+import socket
 import ssl
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult
 
-from warmstart_core.util.deadline import within
+from warmstart_core.util.deadline import checkpoint, on_cancel, within
 from warmstart_core.util.errors import CacheError, Reason, cause
 from warmstart_core.util.files import CHUNK, Readable, read_text
 
@@ -35,7 +36,7 @@ class HttpClient:
         with closing(self._connection(_SILENCE_SECONDS)) as connection:
             what = f"the answer of the cache service at {self.url.geturl()}"
             response = within(answer_seconds, what, lambda: self._ask(connection, "GET", path))
-            with response:
+            with response, _cancellable(connection):
                 yield _Body(response, self._unavailable)
 
     def put(self, path: str, body: Readable | bytes, size: int) -> None:
@@ -45,12 +46,10 @@ class HttpClient:
     def call(self, method: str, path: str, document: object, seconds: float) -> Any:
         data = b"" if document is None else json.dumps(document).encode()
         with closing(self._connection(min(seconds, _CONNECT_SECONDS))) as connection:
-            try:
-                connection.connect()
-            except OSError as error:
-                raise self._unavailable(cause(error)) from error
+            self._connect(connection)
             connection.sock.settimeout(seconds)
-            with self._ask(connection, method, path, data, len(data)) as response:
+            response = self._ask(connection, method, path, data, len(data))
+            with response, _cancellable(connection):
                 answer = _Body(response, self._unavailable).read()
         try:
             return json.loads(answer or b"{}")
@@ -66,6 +65,13 @@ class HttpClient:
             raise self._unavailable(f"cannot read its CA: {cause(error)}") from None
         return HTTPSConnection(self.url.netloc, timeout=silence, blocksize=CHUNK, context=context)
 
+    def _connect(self, connection: HTTPConnection) -> None:
+        checkpoint()
+        try:
+            connection.connect()
+        except OSError as error:
+            raise self._unavailable(cause(error)) from error
+
     def _ask(
         self,
         connection: HTTPConnection,
@@ -79,15 +85,18 @@ class HttpClient:
             headers["Content-Length"] = str(size)
         if size:  # so that a refusal comes before the upload, and not after it
             headers |= {"Expect": "100-continue", "Content-Type": "application/octet-stream"}
+        if connection.sock is None:
+            self._connect(connection)
         try:
-            connection.request(method, f"{self.url.path.rstrip('/')}/v1/{path}", None, headers)
-            response = HTTPResponse(connection.sock, method=method)
-            if size and response.fp.peek(len(_GO_AHEAD)).startswith(_GO_AHEAD):
-                connection.send(body)
-            response.begin()
-            if response.status not in (200, 204):
-                with response:
-                    raise self._refusal(response)
+            with _cancellable(connection):
+                connection.request(method, f"{self.url.path.rstrip('/')}/v1/{path}", None, headers)
+                response = HTTPResponse(connection.sock, method=method)
+                if size and response.fp.peek(len(_GO_AHEAD)).startswith(_GO_AHEAD):
+                    connection.send(body)
+                response.begin()
+                if response.status not in (200, 204):
+                    with response:
+                        raise self._refusal(response)
         except (OSError, HTTPException) as error:
             raise self._unavailable(cause(error)) from error
         return response
@@ -114,6 +123,14 @@ class HttpClient:
     def _unavailable(self, why: str) -> CacheError:
         message = f"cannot use the cache service at {self.url.geturl()}: {why}"
         return CacheError(Reason.CACHE_UNAVAILABLE, message)
+
+
+def _cancellable(connection: HTTPConnection) -> AbstractContextManager[None]:
+    def hang_up() -> None:
+        with suppress(OSError, TypeError):  # it is closed already
+            socket.socket.shutdown(connection.sock, socket.SHUT_RDWR)  # below TLS, which is in use
+
+    return on_cancel(hang_up)
 
 
 def _certificates(text: str) -> str | None:

@@ -2,12 +2,12 @@
 
 import heapq
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from warmstart_core.formats import layout
 from warmstart_core.formats.key_diff import Inputs, distance
 from warmstart_core.store.bucket import Bucket, reaching
+from warmstart_core.util.deadline import thread_pool
 from warmstart_core.util.errors import CacheError, Reason
 
 _CANDIDATES = 200
@@ -33,7 +33,7 @@ def nearest_key(
                     raise
         return None
 
-    with ThreadPoolExecutor(_READERS) as pool:
+    with thread_pool(_READERS) as pool:
         measured = list(filter(None, pool.map(measure, (one.name for one in newest))))
     if not measured:
         raise CacheError(Reason.NO_ENTRY, f"the namespace {namespace} has no entries")

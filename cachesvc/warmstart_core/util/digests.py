@@ -2,9 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 _SHOWN_LENGTH = 80
+
+
+class Difference(NamedTuple):
+    path: tuple[str, ...]
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        return f"{'.'.join(self.path)}: {shown(self.old)} -> {shown(self.new)}"
 
 
 def digest(value: object) -> str:
@@ -12,13 +21,19 @@ def digest(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def differences(old: object, new: object, path: str = "") -> Iterator[str]:
-    """One phrase for each leaf that differs, such as `software.torch: 2.13.0 -> 2.14.1`."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        for name in {**old, **new}:
-            yield from differences(old.get(name), new.get(name), f"{path}.{name}".lstrip("."))
-    elif digest(old) != digest(new):  # not ==, for which True is 1 and NaN is not itself
-        yield f"{path}: {shown(old)} -> {shown(new)}"
+def differences(old: Any, new: Any, path: tuple[str, ...] = ()) -> list[Difference]:
+    """Each leaf that differs, in the documents' order. A missing field counts as null."""
+    if isinstance(old, dict | None) and isinstance(new, dict | None):
+        before, after = old or {}, new or {}
+        found = [
+            one
+            for name in before | after
+            for one in differences(before.get(name), after.get(name), (*path, name))
+        ]
+        if found or (old is None) == (new is None):
+            return found
+    # Not ==, for which True is 1 and NaN is not itself.
+    return [Difference(path, old, new)] if digest(old) != digest(new) else []
 
 
 def shown(value: object) -> str:

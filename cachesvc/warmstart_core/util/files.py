@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from warmstart_core.util.deadline import checkpoint
+
 CHUNK = 1 << 20
 PARTIAL_SUFFIX = ".partial"
 _CLOSE_ON_EXEC = 1
@@ -19,9 +21,17 @@ class Readable(Protocol):
     def read(self, size: int = ..., /) -> bytes: ...
 
 
+def chunks(source: Readable) -> Iterator[bytes]:
+    """All of it, unless the step is cancelled."""
+    while chunk := source.read(CHUNK):
+        checkpoint()
+        yield chunk
+
+
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place if the block ends without an error."""
+    checkpoint()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
@@ -30,6 +40,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
             file.flush()
             if durable:
                 os.fsync(file.fileno())
+        checkpoint()
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

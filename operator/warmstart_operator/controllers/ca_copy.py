@@ -1,10 +1,10 @@
 """Copying the cache service's CA to the namespaces whose pods need it."""
 
 import logging
-import threading
 import time
 from contextlib import suppress
 
+from warmstart_core.util.periodic import Periodic
 from warmstart_operator.kube.client import ApiError, Cluster
 from warmstart_operator.model import names
 
@@ -29,7 +29,7 @@ class CaCopier:
         return str(published["data"][names.CA_FILE])
 
     def start(self) -> None:
-        threading.Thread(target=self._follow, daemon=True).start()
+        Periodic("copying the cache's CA", self._follow, _FOLLOW_SECONDS).start()
 
     def copy_to(self, namespace: str) -> None:
         """Without the CA pods compile, so a failure here must not hold a rollout."""
@@ -39,15 +39,13 @@ class CaCopier:
 
     def _follow(self) -> None:
         """Passes on a new CA at once, and tries failed copies again."""
-        while True:
-            time.sleep(_FOLLOW_SECONDS)
-            with suppress(Exception):  # the reconciles report an outage
-                current = self.read()
-                for namespace, (copied, at) in self._copies.copy().items():
-                    if time.monotonic() - at > _FORGET_SECONDS:
-                        del self._copies[namespace]
-                    elif copied != current:
-                        self._copies[namespace] = (self._try_to_copy(namespace), at)
+        with suppress(ApiError, ValueError):  # the reconciles report that
+            current = self.read()
+            for namespace, (copied, at) in self._copies.copy().items():
+                if time.monotonic() - at > _FORGET_SECONDS:
+                    del self._copies[namespace]
+                elif copied != current:
+                    self._copies[namespace] = (self._try_to_copy(namespace), at)
 
     def _try_to_copy(self, namespace: str) -> str | None:
         try:

@@ -4,12 +4,11 @@ A pod shows its revision's holder id, and the service notes which entries each h
 the operator need not know launch keys, which depend on the nodes.
 """
 
-import logging
-import threading
 import time
 from collections import defaultdict
 
 from warmstart_core.store.http import HttpClient
+from warmstart_core.util.periodic import Periodic
 from warmstart_operator.kube.client import ApiError, Cluster
 from warmstart_operator.model import names
 from warmstart_operator.model.state import SavedState
@@ -20,38 +19,23 @@ _RETRY_SECONDS = 15
 _REPEAT_SECONDS = 600  # the store may have been emptied
 _ANSWER_SECONDS = 30
 
-_log = logging.getLogger(__name__)
-
 
 class Pinner:
     def __init__(self, cluster: Cluster, client: HttpClient, namespaces: list[str]) -> None:
         self._cluster, self._client, self._namespaces = cluster, client, namespaces
-        self._woken = threading.Event()
+        self._sent: dict[str, list[str]] | None = None
+        self._sent_at = 0.0
+        self.loop = Periodic("pinning entries", self._send, _REPEAT_SECONDS, _RETRY_SECONDS)
+        self.loop.wake()  # the last resource may have gone while we were away
 
-    def start(self) -> None:
-        threading.Thread(target=self._keep_up, daemon=True).start()
-
-    def wake(self) -> None:
-        self._woken.set()
-
-    def _keep_up(self) -> None:
-        sent: dict[str, list[str]] | None = None
-        sent_at = 0.0
-        while True:
-            self._woken.clear()
-            began = time.monotonic()
-            try:
-                pins = self._pins(sent or {})
-                listing_seconds = time.monotonic() - began
-                if pins != sent or began - sent_at >= _REPEAT_SECONDS:
-                    self._client.call("PUT", "pins", pins, _ANSWER_SECONDS)
-                    sent, sent_at = pins, began
-            except Exception as error:
-                _log.warning("cannot pin entries: %s", error)
-                time.sleep(_RETRY_SECONDS)
-                continue
-            time.sleep(max(_PAUSE_SECONDS, _PAUSE_FACTOR * listing_seconds))
-            self._woken.wait(_REPEAT_SECONDS)
+    def _send(self) -> None:
+        began = time.monotonic()
+        pins = self._pins(self._sent or {})
+        listing_seconds = time.monotonic() - began
+        if pins != self._sent or began - self._sent_at >= _REPEAT_SECONDS:
+            self._client.call("PUT", "pins", pins, _ANSWER_SECONDS)
+            self._sent, self._sent_at = pins, began
+        time.sleep(max(_PAUSE_SECONDS, _PAUSE_FACTOR * listing_seconds))
 
     def _pins(self, before: dict[str, list[str]]) -> dict[str, list[str]]:
         """From a whole listing, never from the watch: a pin left out lets its entries go."""

@@ -4,10 +4,10 @@ Later releases read it, so fields may be added, with defaults, and never renamed
 """
 
 import json
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
 
 from warmstart_core.util.digests import digest
+from warmstart_core.util.records import from_json
 from warmstart_operator.model import spec_digests
 from warmstart_operator.model.job_result import PoolResult, State
 from warmstart_operator.model.resource import Object, Resource
@@ -53,13 +53,7 @@ class SavedState:
     @staticmethod
     def of(body: Object) -> "SavedState":
         try:
-            stored = json.loads(body["status"]["memo"])
-            return SavedState(
-                stored["retry"],
-                [_revision(revision) for revision in stored["revisions"]],
-                stored["serving"] and Serving(**_known(Serving, stored["serving"])),
-                stored.get("last_start", {}),
-            )
+            return from_json(SavedState, json.loads(body["status"]["memo"]))
         except (KeyError, TypeError, ValueError):  # new, or restored without its status
             return SavedState()
 
@@ -86,16 +80,3 @@ class SavedState:
 def _set_aside(revision: Revision) -> Revision:
     passed = [pool for pool in revision.pools if pool.state in (State.WARM, State.COLD)]
     return replace(revision, pools=passed)
-
-
-def _revision(stored: Object) -> Revision:
-    pools = [
-        PoolResult(**_known(PoolResult, pool | {"state": State(pool["state"])}))
-        for pool in stored["pools"]
-    ]
-    return Revision(**_known(Revision, stored | {"pools": pools}))
-
-
-def _known(record: Any, stored: Object) -> Object:
-    """After a downgrade, there may be fields of a later release."""
-    return {one.name: stored[one.name] for one in fields(record) if one.name in stored}

@@ -60,8 +60,8 @@ def _of_its_own(identity: Identity, forms: list[Signature], scope: Scope) -> Cho
     refusals = []
     for artifact in _restored(identity.stem):
         stored = artifact.record()["signature"]
-        if nearest := min((list(differences(stored, form)) for form in forms), key=len):
-            refusals.append((Reason.SIGNATURE_CHANGED, nearest[0]))
+        if nearest := min((differences(stored, form) for form in forms), key=len):
+            refusals.append((Reason.SIGNATURE_CHANGED, str(nearest[0])))
         elif scope and (fact := _broken_fact(artifact, scope)):
             refusals.insert(0, (Reason.FACT_CHANGED, fact))
         else:
