@@ -11,10 +11,10 @@ from support.needs import need_vllm
 from support.paths import MODELS, PLUGINS
 from warmstart_agent.engine.answers import Answers
 from warmstart_agent.key import LaunchKey
-from warmstart_agent.supervisor.attempt import hooked_environment
 from warmstart_agent.transfer.pack import pack
 from warmstart_agent.transfer.restore import restore
 from warmstart_agent.workspace import Workspace
+from warmstart_agent.workspace.journal import GraphDone, Unsupported
 from warmstart_core.store.entries import BucketStore
 from warmstart_core.store.folder import Folder
 from warmstart_core.util.files import write_json
@@ -36,7 +36,7 @@ class Start:
 
     @property
     def compiled(self):
-        return {p: g["message"] for p, g in self.graphs.items() if g["source"] == "compiled"}
+        return {p: g.message for p, g in self.graphs.items() if g.was_compiled}
 
 
 class Blocks:
@@ -77,9 +77,9 @@ class Blocks:
         output = workspace.slot / "right.json"
         config = json.dumps(CONFIG | (config or {}))
         command = [sys.executable, folder / "run_blocks.py", output, str(variant), config, *cases]
-        subprocess.run(command, env=hooked_environment(workspace, base), check=True, timeout=900)
-        assert not workspace.events("unsupported")
-        graphs = {graph["prefix"]: graph for graph in workspace.events("graph")}
+        subprocess.run(command, env=workspace.hooked(base), check=True, timeout=900)
+        assert not workspace.journal.events(Unsupported)
+        graphs = {graph.prefix: graph for graph in workspace.journal.events(GraphDone)}
         return Start(json.loads(output.read_text()), graphs, workspace)
 
     def publish(self, start):

@@ -4,7 +4,6 @@ import sys
 from devkit.local import run
 from support.entries import empty_workspace
 from support.needs import need_vllm
-from warmstart_agent.supervisor.attempt import hooked_environment
 
 PROBING_AT_ONCE = """
 import time
@@ -22,6 +21,6 @@ print(len(probed), len({(id(isa), code) for isa, code in probed}))
 def test_threads_that_load_pieces_do_not_probe_the_cpu_at_once(tmp_path):
     need_vllm()
     workspace = empty_workspace(tmp_path / "work")
-    said = run(sys.executable, "-c", PROBING_AT_ONCE, env=hooked_environment(workspace, os.environ))
+    said = run(sys.executable, "-c", PROBING_AT_ONCE, env=workspace.hooked(os.environ))
     probes, distinct = map(int, said.split())
     assert probes == distinct > 0

@@ -53,7 +53,7 @@ def test_each_module_hits_its_own_artifact_although_another_variant_was_publishe
 
 def test_instances_share_a_function_only_if_all_its_facts_hold(starts):
     for start in (starts.cold, starts.warm):
-        artifact = {path: graph["artifact"] for path, graph in start.graphs.items()}
+        artifact = {path: graph.artifact for path, graph in start.graphs.items()}
         for path in (path for path in artifact if path.endswith(".second")):
             assert artifact[path] != artifact[path.replace(".second", ".first")]
         for case in ("float_attribute", "pieces_of_equal_shapes"):
@@ -61,7 +61,7 @@ def test_instances_share_a_function_only_if_all_its_facts_hold(starts):
 
 
 def test_only_what_cannot_be_saved_or_checked_is_traced_again(starts):
-    traced = {path for path, graph in starts.warm.graphs.items() if graph["tracing_seconds"]}
+    traced = {path for path, graph in starts.warm.graphs.items() if graph.tracing_seconds}
     assert traced == (starts.warm.graphs.keys() if starts.traced else UNSAVED)
 
 

@@ -4,7 +4,7 @@ from devkit.gpu.nullgpu import Environment
 from devkit.local import run
 from support.entries import empty_workspace
 from support.paths import PROGRAMS
-from warmstart_agent.supervisor.attempt import hooked_environment
+from warmstart_agent.workspace.journal import CompilerRan
 
 
 def test_a_stored_kernel_is_what_cute_would_build_and_another_constant_is_built(tmp_path):
@@ -15,10 +15,10 @@ def test_a_stored_kernel_is_what_cute_would_build_and_another_constant_is_built(
         return run(cuda.python, PROGRAMS / "compile_cute.py", *biases, env=variables).split()
 
     def builds():
-        return len(workspace.events("compiler"))
+        return len(workspace.journal.events(CompilerRan))
 
     zero, one = kernels(stock, "0", "1")
     assert zero != one
-    hooked = hooked_environment(workspace, stock)
+    hooked = workspace.hooked(stock)
     assert (kernels(hooked, "1"), builds()) == ([one], 1)
     assert (kernels(hooked, "0", "1"), builds()) == ([zero, one], 2)

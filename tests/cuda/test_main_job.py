@@ -6,7 +6,8 @@ import pytest
 
 from devkit.local import wait_for
 from devkit.starts import prewarm_or_fail
-from support.models import journal_of
+from support.models import workspace_of
+from warmstart_agent.workspace.journal import CompilerRan
 
 CLIENTS = [{"logprobs": 0}, {"logprobs": 4}, {"top_p": 0.5}, {"top_k": 7, "top_p": 0.5, "seed": 3}]
 ENCODER = '-cc={"compile_mm_encoder": true}'
@@ -45,7 +46,7 @@ def test_a_hit_neither_traces_nor_builds(starter, tmp_path, model, arguments, op
             assert hit.report["kinds"]["graphs"]["restored"] == graphs - 3
         for way in CLIENTS:
             server.request("/v1/completions", {"prompt": "A question", "max_tokens": 2, **way})
-        assert journal_of(hit).events("compiler") == []
+        assert workspace_of(hit).journal.events(CompilerRan) == []
 
 
 def test_what_nvcc_built_is_published_and_serves_two_replicas_on_one_machine(starter, tmp_path):

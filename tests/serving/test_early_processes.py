@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from devkit.starts import Starter
-from support.models import journal_of, python_path, reference_tokens
+from support.models import python_path, reference_tokens, workspace_of
+from warmstart_agent.workspace.journal import EarlyProcessUsed, Spawned
 
 pytestmark = pytest.mark.full
 
@@ -18,9 +19,9 @@ def test_a_model_that_is_not_compiled_hits_with_its_worker_bound_to_a_core(tiny,
     for mode in ("full", "safe"):
         warm = starter.run(tmp_path / "cache", f"--preload={mode}")
         assert ([warm.tokens], warm.report["outcome"]) == (reference_tokens(tiny), "hit")
-        journal = journal_of(warm)
-        assert len(journal.events("spare-used")) == 2, warm.report["message"]
-        assert journal.events("spawned")[1]["variables"]["OMP_NUM_THREADS"] == "1"
+        journal = workspace_of(warm).journal
+        assert len(journal.events(EarlyProcessUsed)) == 2, warm.report["message"]
+        assert journal.events(Spawned)[1].variables["OMP_NUM_THREADS"] == "1"
 
 
 def test_an_installation_without_bytecode_gets_it_from_the_entry(tiny, tmp_path):

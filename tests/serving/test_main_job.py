@@ -10,9 +10,10 @@ from devkit.local import free_port, run, wait_for
 from devkit.models import variant_of
 from devkit.starts import Starter, check_hit
 from support.entries import everything_stored
-from support.models import SECRETS, TRACED, journal_of, python_path, reference_tokens
+from support.models import SECRETS, TRACED, python_path, reference_tokens, workspace_of
 from support.paths import PLUGINS
 from support.prometheus import panel_queries, scraping
+from warmstart_agent.workspace.journal import EarlyProcessUsed
 
 # All that may differ in a new pod. Starter also changes the home, the work directory and the port.
 OTHER_ARGUMENTS = [
@@ -75,12 +76,14 @@ def test_each_model_hits_its_own_graph(two_models):
 
 def test_a_hit_imports_in_its_three_processes_at_once(two_models):
     for start in two_models.warm:
-        assert len(journal_of(start).events("spare-used")) == 2, start.report["message"]
+        assert len(workspace_of(start).journal.events(EarlyProcessUsed)) == 2, start.report[
+            "message"
+        ]
 
 
 def test_the_phases_tell_a_compile_from_a_load(two_models):
     warm = two_models.warm[0]
-    untraced = {"tracing"} if any(journal_of(warm).graphs.glob("*/function")) else set()
+    untraced = {"tracing"} if any(workspace_of(warm).graphs.glob("*/function")) else set()
     for start, absent in ((two_models.cold[0], {"load"}), (warm, {"compile", *untraced})):
         phases = start.report["phases"]
         assert {name for name in phases if not phases[name]} - {"restore"} == absent | {"capture"}

@@ -6,11 +6,12 @@ import pytest
 
 from devkit.starts import Starter
 from support.entries import empty_workspace
-from support.models import journal_of, reference_tokens
+from support.models import reference_tokens, workspace_of
 from warmstart_agent.engine.answers import Answers
 from warmstart_agent.key import LaunchKey
 from warmstart_agent.transfer.pack import pack
 from warmstart_agent.transfer.restore import restore
+from warmstart_agent.workspace.journal import EarlyProcessUsed
 from warmstart_core.store.address import open_store
 
 pytestmark = pytest.mark.full
@@ -50,7 +51,7 @@ def test_two_ranks_load_together_or_compile_together(tiny, tmp_path):
     cold = starter.run(cache, publish=True)
     warm = starter.run(cache)
     assert (warm.report["outcome"], sources(warm)) == ("hit", [(0, "Restored"), (1, "Restored")])
-    assert len(journal_of(warm).events("spare-used")) == 3, warm.report["message"]
+    assert len(workspace_of(warm).journal.events(EarlyProcessUsed)) == 3, warm.report["message"]
     republish(cache, cold.report, lose_rank_one)
     uneven = starter.run(cache)
     assert sources(uneven) == [(0, "RanksDisagree"), (1, "NoGraph")]

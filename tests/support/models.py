@@ -21,7 +21,7 @@ def reference_tokens(*models):
     return json.loads(run(sys.executable, PROGRAMS / "reference_tokens.py", *asked, *folders))
 
 
-def journal_of(start):
+def workspace_of(start):
     return Workspace(next(start.disk.glob(".cache/warmstart/work/*/warmstart-0")))
 
 

@@ -6,6 +6,7 @@ from warmstart_agent.checks import machine
 from warmstart_agent.checks.machine import Finding, Status
 from warmstart_agent.key.software import Installation
 from warmstart_agent.workspace import Workspace
+from warmstart_agent.workspace.journal import WeightsBegun
 from warmstart_core.util.errors import CacheError
 from warmstart_core.util.log import say
 
@@ -22,7 +23,7 @@ def likely_cause(program: str, exit_code: int, workspace: Workspace | None) -> s
         software = installation.software()
         if "vllm" not in software:
             return ""
-        if workspace is None or workspace.events("loading-weights"):  # or nothing was compiled yet
+        if workspace is None or workspace.journal.events(WeightsBegun):  # or nothing was compiled
             findings += machine.toolchain(installation, software)
         findings += [machine.gpu_driver(software), machine.shared_memory(software)]
         findings += [machine.folders(workspace.slot)] if workspace else []

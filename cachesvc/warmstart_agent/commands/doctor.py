@@ -15,10 +15,10 @@ from warmstart_agent.checks.machine import Finding, Status
 from warmstart_agent.commands.advice import ADVICE
 from warmstart_agent.commands.options import add_machine_options, add_store_options, store_of
 from warmstart_agent.key.software import Installation
-from warmstart_agent.supervisor.attempt import hooked_environment
 from warmstart_agent.supervisor.launch import check_program
 from warmstart_agent.supervisor.settings import CacheMode
 from warmstart_agent.workspace import Workspace, default_work_dir
+from warmstart_agent.workspace.journal import Unsupported
 from warmstart_core.flags import Parser, split_command
 from warmstart_core.store import ANSWER_SECONDS, Store
 from warmstart_core.util.deadline import within
@@ -98,14 +98,14 @@ def _support(installation: Installation, version: str) -> Finding:
             workspace = Workspace(Path(folder))
             workspace.reset()
             command = [installation.interpreter, "-c", _TRY_THE_HOOK]
-            environment = hooked_environment(workspace, os.environ)
+            environment = workspace.hooked(os.environ)
             problem = machine.run_tool(command, folder, environment, _IMPORT_SECONDS)[1]
-            refusals = workspace.events("unsupported")
+            refusals = workspace.journal.events(Unsupported)
     except OSError as error:
         return Finding("vllm", Status.SKIPPED, f"there is no temporary folder: {cause(error)}")
     if refusals:
         remedy = f"use vLLM {tested}, or a later Warmstart; until then every start compiles"
-        return Finding("vllm", Status.FAILED, refusals[0]["message"], remedy)
+        return Finding("vllm", Status.FAILED, refusals[0].message, remedy)
     if problem:
         message = f"vLLM {version} cannot be imported: {problem}"
         return Finding("vllm", Status.FAILED, message, "mend any other check, or reinstall vLLM")

@@ -16,9 +16,12 @@ from warmstart_agent.engine.answers import (
 from warmstart_agent.engine.child import hold_signals
 from warmstart_agent.engine.client import RequestError
 from warmstart_agent.engine.command import COMPILATION_CONFIG, parse_serve_command
-from warmstart_agent.supervisor.attempt import Attempt
+from warmstart_agent.supervisor.attempt import Attempt, run_attempt
 from warmstart_agent.supervisor.launch import Launch, check_invocation, prepare_launch
 from warmstart_agent.supervisor.recovery import quarantine, start_with_recovery
+from warmstart_agent.supervisor.restorer import Source
+from warmstart_agent.supervisor.start import Start
+from warmstart_agent.supervisor.targets import Server
 from warmstart_agent.transfer.pack import EAGER, RESTORED, SERVED, Draft, pack
 from warmstart_agent.transfer.restore import Restoration
 from warmstart_agent.workspace import Workspace, compilers
@@ -26,7 +29,6 @@ from warmstart_agent.workspace.kinds import BYTECODE
 from warmstart_core.formats.manifest import Manifest
 from warmstart_core.formats.phases import Phases
 from warmstart_core.formats.report import Outcome, Report
-from warmstart_core.store import Store
 from warmstart_core.store.entries import BucketStore
 from warmstart_core.store.folder import Folder
 from warmstart_core.util.errors import CacheError, CommandError, ExitCode, Reason
@@ -68,27 +70,28 @@ class _Served:
 class _Visit:
     """Exercises one start of vLLM and stops it."""
 
-    def __init__(self) -> None:
+    def __init__(self, launch: Launch, workspace: Workspace) -> None:
+        self._program, self._workspace = launch.command.argv[0], workspace
         self._result: _Served | Exception = RequestError("it ended during a request")
 
-    def __call__(self, attempt: Attempt) -> None:
+    def __call__(self, start: Start) -> None:
         try:
-            answers = attempt.exercise(thorough=True)
-            report, workspace = attempt.report(), attempt.workspace
-            builds = workspace.events("compiler") if attempt.own_entry else []
-            cold, advice = attempt.cold_phases(report), compilers.uncarried(workspace, builds)
-            self._result = _Served(report, answers, attempt.own_entry, cold, advice)
+            answers = start.exercise(thorough=True)
+            report = start.report()
+            advice = compilers.uncarried(start.workspace) if start.own_entry else []
+            cold = start.cold_phases(report)
+            self._result = _Served(report, answers, start.own_entry, cold, advice)
         except (RequestError, CacheError) as error:
             self._result = error
         finally:
-            attempt.child.stop()
+            start.child.stop()
 
     def result(self, attempt: Attempt, what: str, code: ExitCode) -> _Served:
-        if attempt.child.interrupted:
+        if attempt.was_interrupted:
             raise CommandError("interrupted; nothing was published", _INTERRUPTED)
-        if attempt.ready_at is None:
+        if attempt.start is None:
             failure = f"{what} {attempt.failure} before it was ready"
-            why = likely_cause(attempt.launch.command.argv[0], attempt.exit_code, attempt.workspace)
+            why = likely_cause(self._program, attempt.exit_code, self._workspace)
             raise CommandError(f"{failure}; {why}" if why else failure, code)
         if isinstance(self._result, RequestError):
             raise CommandError(f"{what} did not serve: {self._result}", code)
@@ -161,7 +164,7 @@ def _advise(served: _Served) -> None:
 
 
 def _first_start(launch: Launch, workspace: Workspace) -> _Served:
-    visit = _Visit()
+    visit = _Visit(launch, workspace)
     # With nowhere to publish to, compiling would only keep a GPU busy.
     attempt = start_with_recovery(launch, workspace, visit, give_up=_cache_is_down)
     if attempt.restoration.miss and _cache_is_down(attempt.restoration):
@@ -170,7 +173,7 @@ def _first_start(launch: Launch, workspace: Workspace) -> _Served:
         return visit.result(attempt, "vLLM", ExitCode.VLLM_FAILED)
     except CommandError as error:
         entry = attempt.restoration.entry
-        if error.code != ExitCode.VLLM_FAILED or attempt.ready_at is None or entry is None:
+        if error.code != ExitCode.VLLM_FAILED or attempt.start is None or entry is None:
             raise
         why = f"with entry {entry.id}, {error}"
     say(f"{why}; starting again without it")
@@ -256,9 +259,9 @@ def _compare_with_eager(launch: Launch, workspace: Workspace, compiled: _Served)
 
 
 def _start(
-    launch: Launch, workspace: Workspace, source: Store | CacheError, what: str, code: ExitCode
+    launch: Launch, workspace: Workspace, source: Source, what: str, code: ExitCode
 ) -> _Served:
-    visit, attempt = _Visit(), Attempt(launch, workspace, source)
-    attempt.run(visit)
+    visit = _Visit(launch, workspace)
+    attempt = run_attempt(Server(launch, workspace), source, visit)
     workspace.unconfirmed_entry.unlink(missing_ok=True)
     return visit.result(attempt, what, code)

@@ -11,12 +11,13 @@ from warmstart_agent.engine.client import Endpoint
 from warmstart_agent.engine.command import ServeCommand, parse_serve_command, program_command
 from warmstart_agent.key.software import is_python
 from warmstart_agent.supervisor.after_ready import Publisher
-from warmstart_agent.supervisor.attempt import POLL_SECONDS, Attempt
+from warmstart_agent.supervisor.attempt import POLL_SECONDS
 from warmstart_agent.supervisor.launch import check_invocation, draining, prepare_launch
 from warmstart_agent.supervisor.program import run_program
 from warmstart_agent.supervisor.recovery import start_with_recovery
 from warmstart_agent.supervisor.send_report import Reporter
 from warmstart_agent.supervisor.settings import CacheMode, Settings
+from warmstart_agent.supervisor.start import Start
 from warmstart_core.formats.report import Report, now
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_core.util.log import say
@@ -44,11 +45,11 @@ def main(arguments: list[str]) -> int:
         return attempt.exit_code
 
 
-def _report_and_publish(attempt: Attempt) -> None:
-    publisher = Publisher(attempt, lambda: attempt.exercise(thorough=False))
+def _report_and_publish(start: Start) -> None:
+    publisher = Publisher(start, lambda: start.exercise(thorough=False))
     publisher.publish_first()
-    pause = attempt.launch.settings.republish_after
-    while not attempt.child.ended.wait(pause):
+    pause = start.launch.settings.republish_after
+    while not start.child.ended.wait(pause):
         if publisher.publish_news():  # a server that never stops compiling must not flood the store
             pause *= 2
 

@@ -13,7 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from warmstart_agent.hook.session import workspace
+from warmstart_agent.hook.session import record, workspace
+from warmstart_agent.workspace.journal import (
+    CompilerRan,
+)
 from warmstart_agent.workspace.kinds import CUTE
 from warmstart_core.util.files import replacing
 
@@ -27,12 +30,12 @@ def cache_passes(dsl: Any) -> None:
     @functools.wraps(stock)
     def compile(compiler: Any, module: Any, pipeline: str, *args: Any, **kwargs: Any) -> Any:
         if _NAMES_A_FILE.search(pipeline) or not hasattr(compiler, "_post_compile_hook"):
-            workspace.record("compiler", name="CuTe", folder="")
+            record(CompilerRan("CuTe", folder=""))
             return stock(compiler, module, pipeline, *args, **kwargs)
         name = hashlib.sha256(pipeline.encode() + _bytecode(module)).hexdigest()
         path = workspace.root / CUTE.directory / "lowered" / name
         if not _load(module, path):
-            workspace.record("compiler", name="CuTe", folder=str(path.parent))
+            record(CompilerRan("CuTe", str(path.parent)))
             # That hook adds the Python call's signature, which the name does not cover.
             passes_only = copy.copy(compiler)
             passes_only._post_compile_hook = None

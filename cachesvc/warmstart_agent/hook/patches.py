@@ -9,7 +9,15 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from warmstart_agent.hook import FINDER, cute, session, timing
-from warmstart_agent.hook.session import workspace
+from warmstart_agent.hook.session import record, workspace
+from warmstart_agent.workspace.journal import (
+    Answered,
+    Listening,
+    MediaAccepted,
+    RestoreAwaited,
+    WeightsBegun,
+    WeightsLoaded,
+)
 from warmstart_agent.workspace.kinds import INDUCTOR
 
 
@@ -36,8 +44,7 @@ def wait_for_restore(plugins: Any) -> None:
                 session.launch()
             except (OSError, LookupError, ValueError) as error:
                 session.unsupported(error)
-            now = time.monotonic()
-            workspace.record("gate", at=now, seconds=now - began)
+            record(RestoreAwaited(time.monotonic() - began))
         return stock(*args, **kwargs)
 
     plugins.load_general_plugins = load_general_plugins
@@ -48,8 +55,8 @@ def time_weights(worker: Any) -> None:
 
     @functools.wraps(stock)
     def load_model(self: Any, *args: Any, **kwargs: Any) -> Any:
-        workspace.record("loading-weights")
-        result = timing.timed("weights", stock)(self, *args, **kwargs)
+        record(WeightsBegun())
+        result = timing.timed(WeightsLoaded, stock)(self, *args, **kwargs)
         timing.time_what_follows(self)
         return result
 
@@ -68,7 +75,7 @@ def announce_server(uvicorn: Any) -> None:
     async def startup(*args: Any, **kwargs: Any) -> None:
         workspace.note_unready()
         await stock(*args, **kwargs)
-        workspace.record("listening", at=time.monotonic())
+        record(Listening())
 
     uvicorn.Server.startup = startup
 
@@ -81,7 +88,7 @@ def announce_media(context: Any) -> None:
 
         def allowed(info: Any) -> Any:
             found = stock(info)
-            workspace.record("media", names=[name for name in found if found[name]])
+            record(MediaAccepted([name for name in found if found[name]]))
             return found
 
         limits.func = allowed
@@ -103,7 +110,7 @@ def announce_answer(outputs: Any) -> None:
             if engine_core_outputs:
                 vars(self).pop("process_outputs", None)
                 workspace.note_unready()  # a program's start includes its first request
-                workspace.record("answered", at=time.monotonic())
+                record(Answered())
             return process(engine_core_outputs, *args, **kwargs)
 
         self.process_outputs = first

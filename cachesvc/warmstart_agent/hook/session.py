@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from warmstart_agent.workspace import LATER_VARIABLES, WORKSPACE_VARIABLE, Workspace
+from warmstart_agent.workspace.journal import Event, Unsupported
 
 _POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 900  # the agent has deadlines of its own, but a Ray worker may outlive it
@@ -43,6 +44,10 @@ def ask_for_graph(graph_signature: str) -> None:
             time.sleep(_POLL_SECONDS)
 
 
+def record(event: Event) -> None:
+    workspace.journal.record(event)
+
+
 def unsupported(error: Exception) -> None:
     message = f"this vLLM is not recognised: {type(error).__name__}: {error}"
-    workspace.record("unsupported", message=message)
+    record(Unsupported(message))

@@ -6,21 +6,30 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from warmstart_agent.hook.session import workspace
+from warmstart_agent.hook.session import record, workspace
+from warmstart_agent.workspace.journal import (
+    GraphsCaptured,
+    MemoryProfiled,
+    WarmedUp,
+    WorkerStep,
+)
 
-_OF_THE_WORKER = {"determine_available_memory": "warmup", "compile_or_warm_up_model": "warmup"}
-_OF_THE_RUNNER = {"profile_cudagraph_memory": "capture", "capture_model": "capture"}
+_OF_THE_WORKER = {
+    "determine_available_memory": MemoryProfiled,
+    "compile_or_warm_up_model": WarmedUp,
+}
+_OF_THE_RUNNER = {"profile_cudagraph_memory": GraphsCaptured, "capture_model": GraphsCaptured}
 
 _timed_classes: set[type] = set()
 
 
-def timed(phase: str, step: Callable[..., Any]) -> Callable[..., Any]:
+def timed(event: type[WorkerStep], step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def run(*args: Any, **kwargs: Any) -> Any:
         began = time.monotonic()
         result = step(*args, **kwargs)
         workspace.note_unready()
-        workspace.record(phase, at=(now := time.monotonic()), seconds=now - began)
+        record(event(time.monotonic() - began))
         return result
 
     return run
@@ -32,9 +41,9 @@ def time_what_follows(worker: Any) -> None:
     for owner, steps in ((type(worker), _OF_THE_WORKER), (type(runner), _OF_THE_RUNNER)):
         if owner not in _timed_classes:
             _timed_classes.add(owner)
-            for name, phase in steps.items():
+            for name, event in steps.items():
                 if hasattr(owner, name):
-                    setattr(owner, name, timed(phase, getattr(owner, name)))
+                    setattr(owner, name, timed(event, getattr(owner, name)))
 
 
 def at_end_of_tracing(note: Callable[[Any], None]) -> None:

@@ -6,10 +6,10 @@ from functools import cache
 
 from warmstart_agent.engine.answers import Answers
 from warmstart_agent.engine.client import RequestError
-from warmstart_agent.supervisor.attempt import Attempt
 from warmstart_agent.supervisor.outcome import late_files
 from warmstart_agent.supervisor.send_report import Reporter
 from warmstart_agent.supervisor.settings import CacheMode
+from warmstart_agent.supervisor.start import Start
 from warmstart_agent.transfer.pack import pack
 from warmstart_agent.transfer.restore import Files, mix_in
 from warmstart_agent.workspace.kinds import BYTECODE
@@ -21,12 +21,12 @@ from warmstart_core.util.log import say
 
 
 class Publisher:
-    def __init__(self, attempt: Attempt, answers: Callable[[], Answers]) -> None:
+    def __init__(self, start: Start, answers: Callable[[], Answers]) -> None:
         """`answers` shows that the start serves. It is called once, and only to publish."""
-        self._attempt, self._answers = attempt, cache(answers)
-        self._settings, self._workspace = attempt.launch.settings, attempt.workspace
-        self._base, self._report = attempt.own_entry, attempt.report()
-        kernels, late = self._kernels(), late_files(self._workspace, attempt.restoration)
+        self._start, self._answers = start, cache(answers)
+        self._settings, self._workspace = start.launch.settings, start.workspace
+        self._base, self._report = start.own_entry, start.report()
+        kernels, late = self._kernels(), late_files(self._workspace, start.restorer.restoration)
         self._offered = {kind: files - late.get(kind, set()) for kind, files in kernels.items()}
         self._taken: Files = {}  # from other replicas
         self.reporter = Reporter(self._settings, self._report)
@@ -34,7 +34,7 @@ class Publisher:
     def publish_first(self) -> None:
         self.reporter.announce()
         say(str(self._report))
-        if self._attempt.has_news(self._report):
+        if self._start.has_news(self._report):
             self._publish(lambda: None)
 
     def publish_news(self) -> bool:
@@ -51,7 +51,7 @@ class Publisher:
         return True
 
     def _count_late_files(self) -> None:
-        late = late_files(self._workspace, self._attempt.restoration)
+        late = late_files(self._workspace, self._start.restorer.restoration)
         counts = {kind: len(files - self._taken.get(kind, set())) for kind, files in late.items()}
         if counts != self._report.late_files:
             self._report.late_files = counts
@@ -65,7 +65,7 @@ class Publisher:
             answers = self._answers()
             prepare()
             self._offered = self._kernels()
-            key, cold = self._attempt.launch.key, self._attempt.cold_phases(report)
+            key, cold = self._start.launch.key, self._start.cold_phases(report)
             draft = pack(self._workspace, key, settings.namespace, answers, cold)
             draft.publish(settings.store, settings.transfer_timeout)
             self._base, report.published = draft.manifest, True
@@ -81,7 +81,7 @@ class Publisher:
 
     def _take_in_others(self) -> None:
         """Or replicas would each replace the kernels that the others had added."""
-        store, key = self._settings.store, self._attempt.launch.key.digest
+        store, key = self._settings.store, self._start.launch.key.digest
         try:
             current = within(ANSWER_SECONDS, "the look-up", lambda: store.lookup(key))
         except CacheError as error:

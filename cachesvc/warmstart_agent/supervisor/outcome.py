@@ -1,11 +1,21 @@
 """Judging a start by what the engine did before it was ready, not by the download."""
 
-from itertools import takewhile
+import math
+from dataclasses import replace
 from typing import Any
 
 from warmstart_agent.transfer.restore import Files, Restoration
 from warmstart_agent.workspace import Workspace
 from warmstart_agent.workspace.artifacts import Artifact
+from warmstart_agent.workspace.journal import (
+    CompilerRan,
+    E,
+    EarlyProcessUnused,
+    GraphDone,
+    Listening,
+    Unsupported,
+    WeightsLoaded,
+)
 from warmstart_agent.workspace.kinds import BYTECODE, GRAPHS, MODEL_INFO
 from warmstart_core.formats.report import Outcome, Report
 from warmstart_core.util.errors import Reason
@@ -23,19 +33,23 @@ def assess(workspace: Workspace, restoration: Restoration) -> Report:
         new = files - restored | _rebuilt(workspace, name, files & restored)
         if files or restored or name in _ALWAYS_LISTED:
             kinds[name] = {"restored": len(restored), "new": len(new)}
-    graphs = _sources(before_ready(workspace, "graph"), restoration)
+    graphs = _sources(_before_ready(workspace, GraphDone), restoration)
     report = Report(*_verdict(workspace, restoration, graphs, kinds), kinds=kinds)
-    report.graphs = [
-        {name: graph[name] for name in ("tag", "prefix", "rank", "source", "reason", "message")}
-        for graph in _sources(workspace.events("graph"), restoration)
-    ]
+    every_graph = _sources(workspace.journal.events(GraphDone), restoration)
+    report.graphs = list(map(_described, every_graph))
     report.late_files = {name: len(files) for name, files in late.items()}
     return report
 
 
-def before_ready(workspace: Workspace, name: str) -> list[dict[str, Any]]:
-    events = workspace.events(name, "listening")
-    return list(takewhile(lambda event: event["event"] == name, events))
+def _before_ready(workspace: Workspace, wanted: type[E]) -> list[E]:
+    ready = min((event.at for event in workspace.journal.events(Listening)), default=math.inf)
+    return [event for event in workspace.journal.events(wanted) if event.at < ready]
+
+
+def _described(graph: GraphDone) -> dict[str, Any]:
+    place = {"tag": graph.tag, "prefix": graph.prefix, "rank": graph.rank}
+    source = "compiled" if graph.was_compiled else "cache"
+    return place | {"source": source, "reason": graph.reason, "message": graph.message}
 
 
 def late_files(workspace: Workspace, restoration: Restoration) -> Files:
@@ -52,11 +66,15 @@ def _artifacts(workspace: Workspace, files: set[str]) -> set[str]:
     return sealed & {file.partition("/")[0] for file in files}
 
 
-def _sources(graphs: list[dict[str, Any]], restoration: Restoration) -> list[dict[str, Any]]:
-    if restoration.miss:  # a module may have met its twin's work in Inductor's cache
-        own = {"source": "compiled", "reason": restoration.miss.reason, "message": ""}
-        graphs = [g if g["reason"] == Reason.UNSHAREABLE else g | own for g in graphs]
-    return sorted(graphs, key=lambda graph: graph["rank"])
+def _sources(graphs: list[GraphDone], restoration: Restoration) -> list[GraphDone]:
+    if miss := restoration.miss:  # a module may have met its twin's work in Inductor's cache
+        graphs = [
+            one
+            if one.reason is Reason.UNSHAREABLE
+            else replace(one, reason=miss.reason, message="")
+            for one in graphs
+        ]
+    return sorted(graphs, key=lambda graph: graph.rank)
 
 
 def _rebuilt(workspace: Workspace, name: str, restored: set[str]) -> set[str]:
@@ -71,42 +89,42 @@ def _rebuilt(workspace: Workspace, name: str, restored: set[str]) -> set[str]:
 def _verdict(
     workspace: Workspace,
     restoration: Restoration,
-    graphs: list[dict[str, Any]],
+    graphs: list[GraphDone],
     kinds: dict[str, dict[str, int]],
 ) -> tuple[Outcome, Reason, str]:
     if why := _hook_trouble(workspace):
         return Outcome.BYPASS, Reason.UNSUPPORTED_VLLM, why
-    compiled = [graph for graph in graphs if graph["source"] == "compiled"]
+    compiled = [graph for graph in graphs if graph.was_compiled]
     cost = f"compiled {len(compiled)} of {counted(len(graphs), 'graph')}"
     if restoration.entry is None:
         assert restoration.miss
         return Outcome.MISS, restoration.miss.reason, f"{restoration.miss}; {cost}"
     if compiled:
         # The rank that refused its artifact knows why; the others only followed it.
-        first = min(compiled, key=lambda graph: graph["reason"] == Reason.RANKS_DISAGREE)
+        first = min(compiled, key=lambda graph: graph.reason is Reason.RANKS_DISAGREE)
         outcome = Outcome.MISS if len(compiled) == len(graphs) else Outcome.PARTIAL
-        return outcome, Reason(first["reason"]), f"{first['message']}; {cost}"
+        return outcome, first.reason, f"{first.message}; {cost}"
     # Neither is a compiler's work, and a look-up by graph signature comes too late for model info.
     aside = (BYTECODE.name, MODEL_INFO.name if restoration.by_signature else "")
     new = {name: counts["new"] for name, counts in kinds.items() if name not in aside}
     built = [f"{counted(count, 'file')} of {name}" for name, count in new.items() if count]
     said = [f"the entry lacked {', '.join(built)}"] if built else []
-    if ran := sorted({build["name"] for build in before_ready(workspace, "compiler")}):
+    if ran := sorted({build.name for build in _before_ready(workspace, CompilerRan)}):
         said.append(f"{' and '.join(ran)} built kernels")
     if said:
         return Outcome.PARTIAL, Reason.KERNELS_BUILT, "; ".join(said)
     fetched = f"{megabytes(restoration.entry.size)} in {restoration.seconds:.1f} s"
     if restoration.by_signature:
         fetched += ", found by graph signature"
-    for unused in workspace.events("spare-unused")[:1]:
-        fetched += f"; a process did not start early, as {unused['why']}"
+    for unused in workspace.journal.events(EarlyProcessUnused)[:1]:
+        fetched += f"; a process did not start early, as {unused.why}"
     return Outcome.HIT, Reason.RESTORED, f"{counted(len(graphs), 'graph')}, {fetched}"
 
 
 def _hook_trouble(workspace: Workspace) -> str | None:
-    for event in workspace.events("unsupported"):
-        return str(event["message"])
-    if not workspace.events("weights"):
+    for event in workspace.journal.events(Unsupported):
+        return event.message
+    if not workspace.journal.events(WeightsLoaded):
         return "the hook did not run in vLLM's workers"
     if any(path.is_file() for path in (workspace.root / "vllm/torch_compile_cache").rglob("*")):
         return "vLLM compiled a graph by a route that the hook does not know"

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from warmstart_agent.supervisor.attempt import Attempt
+from warmstart_agent.supervisor.attempt import Attempt, run_attempt
 from warmstart_agent.supervisor.launch import Launch
 from warmstart_agent.supervisor.settings import CacheMode
+from warmstart_agent.supervisor.start import Start
+from warmstart_agent.supervisor.targets import Server
 from warmstart_agent.transfer.restore import Restoration
 from warmstart_agent.workspace import Workspace
 from warmstart_core.formats.manifest import ENTRY_ID
@@ -18,13 +20,12 @@ from warmstart_core.util.log import say
 def start_with_recovery(
     launch: Launch,
     workspace: Workspace,
-    when_ready: Callable[[Attempt], None],
+    when_ready: Callable[[Start], None],
     give_up: Callable[[Restoration], bool] = lambda _: False,
 ) -> Attempt:
     suspect, failure = left_unconfirmed(launch, workspace), "was killed"
     if suspect is None:
-        attempt = Attempt(launch, workspace, launch.settings.store)
-        attempt.run(when_ready, give_up)
+        attempt = run_attempt(Server(launch, workspace), launch.settings.store, when_ready, give_up)
         if not attempt.failed_with_restored_files:
             workspace.unconfirmed_entry.unlink(missing_ok=True)
             return attempt
@@ -35,13 +36,12 @@ def start_with_recovery(
     # If this start is killed too, the entry was not the cause.
     workspace.unconfirmed_entry.unlink(missing_ok=True)
 
-    def blame_entry(retry: Attempt) -> None:
+    def blame_entry(retry: Start) -> None:
         quarantine(launch, suspect, f"{why}, and started without it")
         when_ready(retry)
 
-    attempt = Attempt(launch, workspace, CacheError(Reason.RESTORED_START_FAILED, why))
-    attempt.run(blame_entry)
-    return attempt
+    source = CacheError(Reason.RESTORED_START_FAILED, why)
+    return run_attempt(Server(launch, workspace), source, blame_entry)
 
 
 def quarantine(launch: Launch, entry_id: str, why: str) -> None:

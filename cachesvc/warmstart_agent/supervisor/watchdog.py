@@ -4,6 +4,7 @@ import time
 
 from warmstart_agent.engine.child import Child
 from warmstart_agent.workspace import Workspace
+from warmstart_agent.workspace.journal import Event, WeightsBegun, WeightsLoaded
 
 _LOOK_SECONDS = 0.5  # reading every process's status is too dear to do at each poll
 
@@ -21,9 +22,9 @@ class Watchdog:
         if now - self._looked < _LOOK_SECONDS:
             return False
         self._looked = now
-        events = [event["event"] for event in self._workspace.events()]
+        events = [type(event) for event in self._workspace.journal.events(Event)]
         # Restored code first runs after the weights are in, however long those take.
-        armed = 0 < events.count("weights") >= events.count("loading-weights")
+        armed = 0 < events.count(WeightsLoaded) >= events.count(WeightsBegun)
         state = (len(events), self._child.processes()) if armed else None
         if not armed or state != self._state:
             self._state, self._progressed = state, now

@@ -19,9 +19,9 @@ class SignatureLookup:
         store: Store,
         workspace: Workspace,
         timeout: float,
-        lent: Callable[[Restoration], None],
+        found: Callable[[Restoration], None],
     ) -> None:
-        self._store, self._workspace, self._timeout, self._lent = store, workspace, timeout, lent
+        self._store, self._workspace, self._timeout, self._found = store, workspace, timeout, found
         self._entries: list[Manifest] = []
         self._files: Files = {}
         self._seconds = 0.0
@@ -36,10 +36,10 @@ class SignatureLookup:
                     self._fetch(request.name)
                 request.unlink()
 
-    def _fetch(self, signature: str) -> None:
+    def _fetch(self, graph_signature: str) -> None:
         began = time.monotonic()
         try:
-            entry = within(ANSWER_SECONDS, "the look-up", lambda: self._store.find(signature))
+            entry = within(ANSWER_SECONDS, "the look-up", lambda: self._store.find(graph_signature))
             files = mix_in(self._store, entry, self._workspace, self._timeout)
         except CacheError as error:
             if error.reason is not Reason.NO_ENTRY:  # each further graph would pay for it again
@@ -49,4 +49,4 @@ class SignatureLookup:
         self._entries.append(entry)
         self._files = {kind: self._files.get(kind, set()) | files[kind] for kind in files}
         self._seconds += time.monotonic() - began
-        self._lent(Restoration(entry, None, self._files, self._seconds, by_signature=True))
+        self._found(Restoration(entry, None, self._files, self._seconds, by_signature=True))

@@ -13,6 +13,7 @@ from warmstart_agent.key import LaunchKey
 from warmstart_agent.key.hardware import cpu
 from warmstart_agent.workspace import Workspace, process_tree
 from warmstart_agent.workspace.artifacts import Artifact
+from warmstart_agent.workspace.journal import GraphDone, Unpublishable
 from warmstart_agent.workspace.kinds import GRAPHS, INDUCTOR, ninja
 from warmstart_core.formats import archive
 from warmstart_core.formats.manifest import Blob, Graph, Manifest
@@ -64,8 +65,8 @@ def pack(
     answers: Answers,
     cold_phases: Phases | None = None,
 ) -> Draft:
-    for event in workspace.events("freezing"):
-        raise CacheError(Reason.UNSHAREABLE, event["message"])
+    for event in workspace.journal.events(Unpublishable):
+        raise CacheError(Reason.UNSHAREABLE, event.message)
     try:
         artifacts = _worth_keeping(workspace)
         blobs, files = _pack_settled(workspace, artifacts)
@@ -103,7 +104,7 @@ def _graph(artifact: Artifact) -> Graph:
 
 
 def _worth_keeping(workspace: Workspace) -> list[Artifact]:
-    used = {event["artifact"] for event in workspace.events("graph")}
+    used = {event.artifact for event in workspace.journal.events(GraphDone)}
     unused: Counter[str] = Counter()
     kept = []
     for artifact in Artifact.sealed(workspace.graphs):

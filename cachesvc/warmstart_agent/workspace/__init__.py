@@ -3,22 +3,31 @@
 import atexit
 import fcntl
 import itertools
-import json
 import os
 import shutil
 import socket
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from warmstart_agent.workspace.kinds import GRAPHS, KINDS, Kind, of_the_driver, of_the_users
+from warmstart_agent.workspace.journal import Journal
+from warmstart_agent.workspace.kinds import (
+    CACHING_DEFAULTS,
+    GRAPHS,
+    KINDS,
+    Kind,
+    of_the_driver,
+    of_the_users,
+)
 from warmstart_core.util.errors import CommandError, cause
 from warmstart_core.util.files import check_writable, write_json
 
 WORKSPACE_VARIABLE = "WARMSTART_HOOK_WORKSPACE"
 LATER_VARIABLES = "WARMSTART_HOOK_VARIABLES"  # for a program: what to set once it imports vLLM
+_BOOT = Path(__file__).parents[1] / "hook" / "boot"
+_JOURNAL = "journal.jsonl"
 _LOCAL_FILE_SYSTEMS = ("btrfs", "ext4", "overlay", "tmpfs", "xfs", "zfs")
 
 
@@ -38,7 +47,7 @@ class Workspace:
         self.imports = self.root / "imports"  # what each of them imported
         self.wanted = self.root / "wanted"  # graph signatures that the hook asks for
         self._unready = self.root / "unready"  # what is newer than this was built for a request
-        self._journal = self.root / "journal.jsonl"
+        self.journal = Journal(self.root / _JOURNAL)
         # Outside `root`, so that these outlive a reset.
         self.unconfirmed_entry = slot / "unconfirmed"  # the restored one, until vLLM is ready
         self.outbox = slot / "outbox"
@@ -47,6 +56,7 @@ class Workspace:
         """Every start begins empty: leftovers were never verified, and may be another CPU's."""
         shutil.rmtree(self.root, ignore_errors=True)
         self.root.mkdir(mode=0o700)
+        self.journal = Journal(self.root / _JOURNAL)
 
     def begin(self, launch: dict[str, Any]) -> None:
         with _usable(self.slot.parent):
@@ -57,6 +67,12 @@ class Workspace:
     def variables(self, *only: Kind) -> dict[str, str]:
         moved = (kind.variable for kind in only or self.kinds.values() if kind.variable)
         return {name: str(self.root / directory) for name, directory in moved}
+
+    def hooked(self, base: Mapping[str, str]) -> dict[str, str]:
+        """The environment in which Python loads the hook, and compilers use this workspace."""
+        python_path = os.pathsep.join(filter(None, [str(_BOOT), base.get("PYTHONPATH")]))
+        hook = {"PYTHONPATH": python_path, WORKSPACE_VARIABLE: str(self.slot)}
+        return {**CACHING_DEFAULTS, **base, **self.variables(), **hook}
 
     def inventory(self) -> dict[str, set[str]]:
         return {name: kind.files(self.root) for name, kind in self.kinds.items()}
@@ -73,20 +89,6 @@ class Workspace:
                 if (root / name).stat().st_mtime_ns > self._unready.stat().st_mtime_ns:
                     late.add(name)
         return late
-
-    def record(self, event: str, **details: object) -> None:
-        """Append to the journal in one write, so that several ranks' lines never mix."""
-        line = json.dumps({"event": event, "pid": os.getpid(), **details}).encode() + b"\n"
-        with suppress(OSError), self._journal.open("ab", buffering=0) as journal:
-            journal.write(line)
-
-    def events(self, *names: str) -> list[dict[str, Any]]:
-        events = []
-        with suppress(FileNotFoundError):
-            for line in self._journal.read_bytes().splitlines():
-                with suppress(ValueError):  # cut short by a full disk, or still being written
-                    events.append(json.loads(line))
-        return [event for event in events if not names or event["event"] in names]
 
 
 def default_work_dir(user_cache: Path) -> Path:

@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from warmstart_agent.engine.child import Child
 from warmstart_agent.workspace import Workspace
+from warmstart_agent.workspace.journal import CompilerRan
 
 _COMPILER = re.compile(r"(?:[\w-]+-)?(nvcc|ptxas|hipcc|gcc|g\+\+|cc|c\+\+|clang\+*)(?:-[\w.]+)?")
 _OUTPUT = re.compile(r"(?:^|\0)(?:-o\0?|--output-file[=\0])([^\0]+)")
@@ -28,29 +28,37 @@ def note(workspace: Workspace, words: list[str], folder: str) -> None:
             path = os.path.abspath(os.path.join(folder, output[1] if output else "a.out"))
             # nvcc's own steps have names of this form.
             if builds and not _ONLY_ASKS & set(arguments) and "tmpxft_" not in path:
-                workspace.record("compiler", name=compiler[1], folder=os.path.dirname(path))
+                workspace.journal.record(CompilerRan(compiler[1], os.path.dirname(path)))
             return
 
 
-def watch(workspace: Workspace, child: Child, is_wanted: Callable[[], bool]) -> None:
+class Watcher:
     """For the compilers that native code, ninja or a script runs."""
-    seen: set[tuple[int, bytes]] = set()
-    while not child.ended.wait(_LOOK_SECONDS) and is_wanted():
-        for pid in child.processes():
+
+    def __init__(self, workspace: Workspace, child: Child) -> None:
+        self._workspace, self._child = workspace, child
+        self._seen: set[tuple[int, bytes]] = set()
+        self._looked = time.monotonic()
+
+    def look(self) -> None:
+        if (now := time.monotonic()) - self._looked < _LOOK_SECONDS:
+            return
+        self._looked = now
+        for pid in self._child.processes():
             with suppress(OSError):
                 command = Path(f"/proc/{pid}/cmdline").read_bytes()
-                if (pid, command) not in seen:
-                    seen.add((pid, command))
+                if (pid, command) not in self._seen:
+                    self._seen.add((pid, command))
                     words = os.fsdecode(command).split("\0")
-                    note(workspace, words, os.readlink(f"/proc/{pid}/cwd"))
+                    note(self._workspace, words, os.readlink(f"/proc/{pid}/cwd"))
 
 
-def uncarried(workspace: Workspace, builds: Iterable[dict[str, Any]]) -> list[str]:
+def uncarried(workspace: Workspace) -> list[str]:
     """Advice on the builds that every start would repeat, a sentence for each compiler."""
     folders: dict[str, list[str]] = {}
-    for build in builds:
-        if not Path(build["folder"]).is_relative_to(workspace.root):
-            folders.setdefault(build["name"], []).append(build["folder"])
+    for build in workspace.journal.events(CompilerRan):
+        if not Path(build.folder).is_relative_to(workspace.root):
+            folders.setdefault(build.name, []).append(build.folder)
     return [_advice(name, paths) for name, paths in folders.items()]
 
 

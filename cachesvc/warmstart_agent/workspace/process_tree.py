@@ -9,6 +9,7 @@ import re
 from typing import Any
 
 from warmstart_agent.workspace import Workspace
+from warmstart_agent.workspace.journal import Spawned
 from warmstart_core.util.redaction import names_secret, redact_urls
 
 BEGUN = "-"  # in a list of imports, where the process's own code began
@@ -19,23 +20,23 @@ _PLAIN = re.compile(r"[\w.,:/={}\[\] +@$-]{0,4096}", re.ASCII)
 
 
 def recorded(workspace: Workspace) -> list[Node]:
-    spawns = workspace.events("spawned")
-    children = {spawn["child"] for spawn in spawns}
+    spawns = workspace.journal.events(Spawned)
+    children = {spawn.child for spawn in spawns}
 
     def below(parents: set[int]) -> list[Node]:
-        return [node(spawn) for spawn in spawns if spawn["pid"] in parents]
+        return [node(spawn) for spawn in spawns if spawn.pid in parents]
 
-    def node(spawn: dict[str, Any]) -> Node:
-        listed = workspace.imports / str(spawn["child"])
+    def node(spawn: Spawned) -> Node:
+        listed = workspace.imports / str(spawn.child)
         first, _, later = (listed.read_text() if listed.exists() else "").partition(f"{BEGUN}\n")
         return {
-            "variables": spawn["variables"],
+            "variables": spawn.variables,
             "first": list(dict.fromkeys(first.split())),
             "later": list(dict.fromkeys(later.split())),
-            "children": below({spawn["child"]}),
+            "children": below({spawn.child}),
         }
 
-    return below({spawn["pid"] for spawn in spawns} - children)
+    return below({spawn.pid for spawn in spawns} - children)
 
 
 def may_record(name: str, value: str | None) -> bool:

@@ -33,7 +33,10 @@ class Task(Generic[T]):
         self._result: Future[T] = Future()
         self._is_cancelled = False
         self._interrupts: list[Callable[[], object]] = []
+        self._running: set[Future[Any]] = set()  # itself, and the tasks that it started
         tasks = (*_tasks.get(), self)
+        for task in tasks:
+            task._running.add(self._result)
         threading.Thread(target=self._run, args=(step, tasks), daemon=True).start()
 
     def wait(self, seconds: float | None = None) -> bool:
@@ -48,7 +51,7 @@ class Task(Generic[T]):
         self._is_cancelled = True
         for interrupt in self._interrupts.copy():
             interrupt()
-        self.wait(_UNWIND_SECONDS)
+        wait(self._running.copy(), _UNWIND_SECONDS)
 
     def _run(self, step: Callable[[], T], tasks: tuple["Task[Any]", ...]) -> None:
         _tasks.set(tasks)
@@ -56,6 +59,8 @@ class Task(Generic[T]):
             self._result.set_result(step())
         except BaseException as error:
             self._result.set_exception(error)
+        for task in tasks:
+            task._running.discard(self._result)
 
 
 def checkpoint() -> None:

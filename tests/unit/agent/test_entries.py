@@ -15,11 +15,12 @@ from warmstart_agent.engine.answers import Answers
 from warmstart_agent.transfer.pack import UNUSED_VARIANTS, pack
 from warmstart_agent.transfer.restore import restore
 from warmstart_agent.workspace.artifacts import Artifact, Identity
+from warmstart_agent.workspace.journal import GraphDone
 from warmstart_core.formats import archive
 from warmstart_core.formats.manifest import Blob, Manifest
 from warmstart_core.store.entries import BucketStore
 from warmstart_core.store.folder import Folder
-from warmstart_core.util.errors import CacheError
+from warmstart_core.util.errors import CacheError, Reason
 
 pytestmark = pytest.mark.usefixtures("quick_packing")
 
@@ -92,7 +93,7 @@ def test_a_few_unused_variants_of_a_graph_are_kept(tmp_path):
     variants = [Artifact.new(workspace.graphs, identity) for _ in range(UNUSED_VARIANTS + 3)]
     for artifact in variants:
         artifact.seal({"tag": "backbone", "prefix": "model", "rank": 0})
-    workspace.record("graph", artifact=variants[0].name)
+    workspace.journal.record(GraphDone(1, "", "", 0, Reason.RESTORED, "", variants[0].name, 0, 0))
     kept = {graph.blob for graph in pack(workspace, KEY, "default", Answers()).manifest.graphs}
     assert kept == {artifact.name for artifact in [variants[0], *variants[-UNUSED_VARIANTS:]]}
 

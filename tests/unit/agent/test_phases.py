@@ -6,23 +6,33 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warmstart_agent.supervisor.send_report import pod_phases
-from warmstart_core.formats.phases import PHASES, phases, seconds_saved
+from warmstart_agent.supervisor.timing import phases, seconds_saved
+from warmstart_agent.workspace.journal import (
+    GraphDone,
+    GraphsCaptured,
+    RestoreAwaited,
+    WarmedUp,
+    WeightsLoaded,
+)
+from warmstart_core.formats.phases import PHASES
+from warmstart_core.util.errors import Reason
 
 
-def span(event, start, end, **more):
-    return {"event": event, "at": end, "seconds": end - start, **more}
+def span(step, start, end, reason=Reason.RESTORED, tracing_seconds=1):
+    details = ("", "", 0, reason, "", "", tracing_seconds, 0) if step is GraphDone else ()
+    return step(end - start, *details, at=end)
 
 
 def test_nested_steps_and_ranks_are_each_counted_once():
-    graph = {"source": "compiled", "tracing_seconds": 3}
+    graph = {"reason": Reason.NO_GRAPH, "tracing_seconds": 3}
     events = [
-        span("gate", 5, 6),
-        span("gate", 11, 11),
-        *(span("weights", 12, end) for end in (14, 15)),
-        *(span("graph", 16, end, **graph) for end in (29, 30)),
-        span("capture", 32, 36),
-        span("warmup", 15, 37),
-        span("graph", 50, 60, **graph),  # compiled for a request, after the start
+        span(RestoreAwaited, 5, 6),
+        span(RestoreAwaited, 11, 11),
+        *(span(WeightsLoaded, 12, end) for end in (14, 15)),
+        *(span(GraphDone, 16, end, **graph) for end in (29, 30)),
+        span(GraphsCaptured, 32, 36),
+        span(WarmedUp, 15, 37),
+        span(GraphDone, 50, 60, **graph),  # compiled for a request, after the start
     ]
     assert phases(events, began=0, launched=1, total=40) == {
         "imports": 9,
@@ -41,9 +51,11 @@ def test_nested_steps_and_ranks_are_each_counted_once():
 MOMENTS = st.floats(-5, 100)
 
 
-@given(st.lists(st.tuples(st.sampled_from(["gate", "graph", "warmup"]), MOMENTS, MOMENTS)))
+@given(
+    st.lists(st.tuples(st.sampled_from([RestoreAwaited, GraphDone, WarmedUp]), MOMENTS, MOMENTS))
+)
 def test_the_phases_add_up_to_the_whole_and_none_is_negative(steps):
-    events = [span(e, *sorted(ends), source="cache", tracing_seconds=1) for e, *ends in steps]
+    events = [span(e, *sorted(ends)) for e, *ends in steps]
     found = phases(events, 0, 0.3, 61.37)
     assert (tuple(found), round(sum(found.values()), 6)) == (PHASES, 61.37)
     assert min(found.values()) >= 0

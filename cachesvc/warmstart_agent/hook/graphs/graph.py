@@ -8,8 +8,13 @@ from typing import Any
 
 from warmstart_agent.hook import session
 from warmstart_agent.hook.graphs import facts, module_paths, ranks, selection, signature
-from warmstart_agent.hook.session import current_graph, workspace
+from warmstart_agent.hook.session import current_graph, record, workspace
 from warmstart_agent.workspace.artifacts import Artifact
+from warmstart_agent.workspace.journal import (
+    GraphBegun,
+    GraphDone,
+    Unpublishable,
+)
 from warmstart_agent.workspace.kinds import INDUCTOR, TRITON
 from warmstart_core.util.errors import CacheError, Reason
 
@@ -30,11 +35,11 @@ class Graph:
         self.check_seconds = self.tracing_seconds = 0.0
         self.forms: list[signature.Signature] = []  # of its signature; it is saved under the first
         self.scope: dict[str, Any] | None = None
-        workspace.record("graph-begun")
+        record(GraphBegun())
         with self.guarded():
             if signature.freezes_weights(module):
                 message = "Inductor's freezing folds weights into what it compiles"
-                workspace.record("freezing", message=message)
+                record(Unpublishable(message))
                 raise ValueError(message)
             self.forms = signature.signatures_of(module, self.identity, args, kwargs)
             self.scope = None if traced else facts.scope_of(module, args, kwargs)
@@ -102,20 +107,18 @@ class Graph:
 
     def finish(self) -> None:
         refusal = self.refusal
-        workspace.record(
-            "graph",
+        done = GraphDone(
             tag=self.identity.tag,
             prefix=self.identity.prefix,
             rank=self.identity.rank,
-            source="compiled" if refusal else "cache",
             reason=refusal.reason if refusal else Reason.RESTORED,
             message=str(refusal or ""),
             artifact=self.artifact.name,
-            at=(now := time.monotonic()),
-            seconds=now - self.began,
+            seconds=time.monotonic() - self.began,
             tracing_seconds=self.tracing_seconds,
             check_seconds=self.check_seconds,
         )
+        record(done)
 
 
 def _restore_folders() -> None:

@@ -12,7 +12,11 @@ from typing import Any
 
 from warmstart_agent.hook import FINDER, WORKER
 from warmstart_agent.hook.preload import import_log, messages, parent, state
-from warmstart_agent.hook.session import workspace
+from warmstart_agent.hook.session import record
+from warmstart_agent.workspace.journal import (
+    EarlyProcessUnused,
+    EarlyProcessUsed,
+)
 from warmstart_agent.workspace.process_tree import BEGUN, Node
 
 _PATIENCE_SECONDS = 1800  # for a spawn that never comes
@@ -89,7 +93,7 @@ class _EarlyProcess:
             os.close(number)
         state.adopt(task)
         if trouble:
-            workspace.record("spare-unused", why=trouble)
+            record(EarlyProcessUnused(trouble))
             for early in filter(None, parent.waiting):
                 early.dismiss()
             os.execve(task["command"][0], task["command"], task["environment"])
@@ -97,7 +101,7 @@ class _EarlyProcess:
             os.environ.update({name: value}) if value is not None else os.environ.pop(name, None)
         FINDER.first_environment = task["environment"]
         import_log.note(*self._node["first"], BEGUN, *self._node["later"])
-        workspace.record("spare-used")
+        record(EarlyProcessUsed())
         *_, code, mark = task["command"]
         sys.argv = ["-c", mark]
         exec(code, {"__name__": "__main__"})

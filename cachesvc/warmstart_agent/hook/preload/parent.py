@@ -12,7 +12,11 @@ from dataclasses import dataclass, field
 
 from warmstart_agent.hook import FINDER
 from warmstart_agent.hook.preload import messages, state
-from warmstart_agent.hook.session import workspace
+from warmstart_agent.hook.session import record
+from warmstart_agent.workspace.journal import (
+    EarlyProcessUnused,
+    Spawned,
+)
 from warmstart_agent.workspace.process_tree import Node, may_record
 
 _WAIT = "from warmstart_agent.hook.preload.early_process import main; main()"
@@ -73,7 +77,7 @@ def spawn(stock: Spawn, path: bytes, arguments: Sequence[str | bytes], files: Se
         pid = stock(path, arguments, files)
     found = state.portable(state.changes(FINDER.first_environment, environment))
     kept = {name: value for name, value in found.items() if may_record(name, value)}
-    workspace.record("spawned", child=pid, variables=kept)
+    record(Spawned(pid, kept))
     return pid
 
 
@@ -89,7 +93,7 @@ def _hand_over(
             return True
     except OSError as error:
         why = f"it could not be reached: {error.strerror}"
-    workspace.record("spare-unused", why=why)
+    record(EarlyProcessUnused(why))
     early.dismiss()
     return False
 

@@ -10,8 +10,11 @@ from typing import Any
 
 from warmstart_agent.hook import FINDER, builds
 from warmstart_agent.hook.preload import import_log, parent
-from warmstart_agent.hook.session import workspace
+from warmstart_agent.hook.session import record, workspace
 from warmstart_agent.workspace import LATER_VARIABLES
+from warmstart_agent.workspace.journal import (
+    EarlyProcessUnused,
+)
 from warmstart_agent.workspace.process_tree import BEGUN
 
 
@@ -40,7 +43,7 @@ def _start_early_processes(_: str) -> None:
         for node in plan["processes"] if plan["pid"] == os.getpid() else ():
             parent.waiting.append(parent.start(node, plan["mode"]))
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        workspace.record("spare-unused", why=f"it could not be started: {error!r}")
+        record(EarlyProcessUnused(f"it could not be started: {error!r}"))
 
 
 def _note_imports() -> None:

@@ -1,0 +1,68 @@
+"""A vLLM that has become ready, and what can be said of how it got there."""
+
+from dataclasses import dataclass, replace
+
+from warmstart_agent.engine.answers import Answers
+from warmstart_agent.engine.child import Child
+from warmstart_agent.engine.client import Endpoint
+from warmstart_agent.engine.sample_requests import exercise
+from warmstart_agent.supervisor.launch import Launch
+from warmstart_agent.supervisor.outcome import assess
+from warmstart_agent.supervisor.restorer import Restorer
+from warmstart_agent.supervisor.timing import phases, seconds_saved
+from warmstart_agent.workspace import Workspace
+from warmstart_agent.workspace.journal import MediaAccepted, Step
+from warmstart_agent.workspace.kinds import BYTECODE
+from warmstart_core.formats.manifest import Manifest
+from warmstart_core.formats.phases import Phases
+from warmstart_core.formats.report import Outcome, Report
+from warmstart_core.util.errors import CacheError, Reason
+
+
+@dataclass(frozen=True)
+class Start:
+    launch: Launch
+    workspace: Workspace
+    child: Child
+    restorer: Restorer
+    launched_at: float
+    ready_at: float
+
+    @property
+    def own_entry(self) -> Manifest | None:
+        """What it restored, unless that is stored under another launch key."""
+        entry = self.restorer.restoration.entry
+        return entry if entry and entry.launch_key == self.launch.key.digest else None
+
+    def exercise(self, *, thorough: bool) -> Answers:
+        endpoint = Endpoint(self.launch.command, is_ending=lambda: self.child.interrupted)
+        media = {name for one in self.workspace.journal.events(MediaAccepted) for name in one.names}
+        return exercise(endpoint, media, on_cpu=self.launch.on_cpu, thorough=thorough)
+
+    def report(self) -> Report:
+        launch, restoration, differences = self.launch, self.restorer.restoration, []
+        if restoration.miss and (why := self.restorer.explanation()):
+            restoration = replace(restoration, miss=CacheError(Reason.NO_ENTRY, why.message))
+            differences = why.differences
+        report = assess(self.workspace, restoration)
+        report.launch_key, report.inputs = launch.key.digest, launch.key.inputs
+        report.differences = differences
+        report.ready_seconds = total = round(self.ready_at - launch.began, 2)
+        steps = self.workspace.journal.events(Step)
+        report.phases = phases(steps, launch.began, self.launched_at, total)
+        if restoration.entry and report.outcome in (Outcome.HIT, Outcome.PARTIAL):
+            report.saved_seconds = seconds_saved(restoration.entry.cold_phases, report.phases)
+        return report
+
+    def cold_phases(self, report: Report) -> Phases:
+        """For the entry that this start publishes: a start that was helped is no cold start."""
+        entry = self.restorer.restoration.entry
+        return entry.cold_phases if entry else report.phases
+
+    def has_news(self, report: Report) -> bool:
+        """Whether publishing would give the cache anything that it lacks."""
+        if report.outcome is Outcome.HIT:
+            compiled = report.kinds.get(BYTECODE.name, {})
+            lacks_bytecode = compiled.get("new", 0) > compiled.get("restored", 0)
+            return self.own_entry is None or lacks_bytecode
+        return report.outcome is not Outcome.BYPASS and any(n["new"] for n in report.kinds.values())

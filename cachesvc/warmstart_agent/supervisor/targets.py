@@ -1,0 +1,95 @@
+"""What the agent can supervise, each with its environment and its test of readiness."""
+
+import json
+import os
+import time
+from abc import ABC, abstractmethod
+
+from warmstart_agent.engine.child import Child
+from warmstart_agent.engine.client import Endpoint, remove_dead_socket
+from warmstart_agent.supervisor.launch import Launch
+from warmstart_agent.workspace import LATER_VARIABLES, Workspace
+from warmstart_agent.workspace.journal import Answered, Listening, WarmedUp, WeightsBegun
+from warmstart_agent.workspace.kinds import BYTECODE, bytecode
+
+_PROBE_SECONDS = 2  # from listening to answering
+
+
+class Target(ABC):
+    """For one attempt. Only the thread that watches it asks whether it is ready."""
+
+    is_only_vllm = True  # then a start that makes no progress is a hang
+
+    def __init__(self, launch: Launch, workspace: Workspace) -> None:
+        self.launch, self.workspace = launch, workspace
+
+    def environment(self) -> dict[str, str]:
+        environment = self.workspace.hooked(os.environ)
+        if "PYTHONPYCACHEPREFIX" not in environment and bytecode.is_missing(
+            self.launch.installation
+        ):
+            environment["PYTHONPYCACHEPREFIX"] = str(self.workspace.root / BYTECODE.directory)
+            environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        return environment
+
+    @abstractmethod
+    def ready_at(self, child: Child) -> float | None:
+        """When it became ready, if it has."""
+
+    def clean_up(self) -> None:  # noqa: B027 - most leave nothing behind
+        """Called once its process has ended."""
+
+
+class Server(Target):
+    """`vllm serve`, which is ready when /health answers."""
+
+    def __init__(self, launch: Launch, workspace: Workspace) -> None:
+        super().__init__(launch, workspace)
+        self.clean_up()
+        self._endpoint = Endpoint(launch.command)
+        # If the port answers already, that is another server; ours is up once it has not.
+        self._port_was_free = not self._endpoint.is_healthy()
+
+    def ready_at(self, child: Child) -> float | None:
+        if child.ended.is_set():
+            return None
+        if not (healthy := self._endpoint.is_healthy()):
+            self._port_was_free = True
+            self.workspace.note_unready()
+        is_ready = (healthy and self._port_was_free) or self._serves_out_of_reach(child)
+        return time.monotonic() if is_ready else None
+
+    def clean_up(self) -> None:
+        remove_dead_socket(self.launch.command)
+
+    def _serves_out_of_reach(self, child: Child) -> bool:
+        """A server that we cannot probe, as behind client certificates, must not pass for hung."""
+        return any(
+            event.pid == child.pid and time.monotonic() - event.at > _PROBE_SECONDS
+            for event in self.workspace.journal.events(Listening)
+        )
+
+
+class HeadlessNode(Target):
+    """Workers whose server is on another node. They are ready when all have warmed up."""
+
+    def ready_at(self, child: Child) -> float | None:
+        workers = {event.pid for event in self.workspace.journal.events(WeightsBegun)}
+        warm = {event.pid: event.at for event in self.workspace.journal.events(WarmedUp)}
+        return max(warm.values()) if warm and workers <= warm.keys() else None
+
+
+class Program(Target):
+    """A Python program, which is ready when an engine of its own has answered."""
+
+    is_only_vllm = False
+
+    def environment(self) -> dict[str, str]:
+        """The caches move only once it imports vLLM: any other program keeps its own."""
+        moved = self.workspace.variables()
+        hooked = self.workspace.hooked(os.environ)
+        kept = {name: value for name, value in hooked.items() if name not in moved}
+        return dict(os.environ) | kept | {LATER_VARIABLES: json.dumps(moved)}
+
+    def ready_at(self, child: Child) -> float | None:
+        return next((event.at for event in self.workspace.journal.events(Answered)), None)

@@ -1,0 +1,161 @@
+"""What happened in a start. Each of vLLM's processes appends events, and the agent reads them."""
+
+import json
+import os
+import threading
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import ClassVar, TypeVar
+
+from warmstart_core.util.errors import Reason
+from warmstart_core.util.records import from_json
+
+_TYPES: dict[str, type["Event"]] = {}
+
+
+@dataclass(kw_only=True)
+class Event:
+    pid: int = field(default_factory=os.getpid)
+    at: float = field(default_factory=time.monotonic)
+
+    def __init_subclass__(cls) -> None:
+        _TYPES[cls.__name__] = cls
+
+
+@dataclass
+class Step(Event):
+    """The end of something that took time."""
+
+    seconds: float
+
+    @property
+    def began(self) -> float:
+        return self.at - self.seconds
+
+
+class RestoreAwaited(Step):
+    """A process has ended its imports, and may use restored files from here on."""
+
+
+class WeightsBegun(Event):
+    pass
+
+
+class WorkerStep(Step):
+    phase: ClassVar[str]
+
+
+class WeightsLoaded(WorkerStep):
+    phase = "weights"
+
+
+class MemoryProfiled(WorkerStep):
+    phase = "warmup"
+
+
+class GraphsCaptured(WorkerStep):
+    phase = "capture"
+
+
+class WarmedUp(WorkerStep):
+    phase = "warmup"
+
+
+class GraphBegun(Event):
+    pass
+
+
+@dataclass
+class GraphDone(Step):
+    tag: str
+    prefix: str
+    rank: int
+    reason: Reason
+    message: str
+    artifact: str
+    tracing_seconds: float
+    check_seconds: float
+
+    @property
+    def was_compiled(self) -> bool:
+        return self.reason is not Reason.RESTORED
+
+
+@dataclass
+class CompilerRan(Event):
+    name: str
+    folder: str  # empty if it builds in memory
+
+
+@dataclass
+class MediaAccepted(Event):
+    names: list[str]
+
+
+class Listening(Event):
+    """An HTTP server has opened its port."""
+
+
+class Answered(Event):
+    """One of a program's engines has its first output."""
+
+
+@dataclass
+class Spawned(Event):
+    child: int
+    variables: dict[str, str | None]
+
+
+class EarlyProcessUsed(Event):
+    pass
+
+
+@dataclass
+class EarlyProcessUnused(Event):
+    why: str
+
+
+@dataclass
+class Unpublishable(Event):
+    message: str
+
+
+@dataclass
+class Unsupported(Event):
+    message: str
+
+
+E = TypeVar("E", bound=Event)
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._events: list[Event] = []
+        self._parsed_bytes = 0
+        self._reading = threading.Lock()
+
+    def record(self, event: Event) -> None:
+        """In one write, so that several ranks' lines never mix."""
+        line = json.dumps([type(event).__name__, asdict(event)]).encode() + b"\n"
+        with suppress(OSError), self._path.open("ab", buffering=0) as file:
+            file.write(line)
+
+    def events(self, *types: type[E]) -> list[E]:
+        """Oldest first. Each line is parsed once, however often this is asked."""
+        with self._reading:
+            self._catch_up()
+            return [event for event in self._events if isinstance(event, types)]
+
+    def _catch_up(self) -> None:
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            file.seek(self._parsed_bytes)
+            for line in file:
+                if not line.endswith(b"\n"):  # still being written
+                    break
+                self._parsed_bytes += len(line)
+                with suppress(json.JSONDecodeError):  # cut short by a full disk
+                    name, details = json.loads(line)
+                    self._events.append(from_json(_TYPES[name], details))
