@@ -72,7 +72,7 @@ cache:
     existingSecret: ""
 
   retention:
-    # Since an entry's last use; "0" is no limit. What a VllmDeployment needs is kept regardless.
+    # Since an entry's last use, in seconds or with a unit; "0" is no limit. Pinned entries stay.
     maxAge: 90d
     # Of all entries; "0" is no limit. On a volume, keep this well under its size.
     maxSize: 15Gi

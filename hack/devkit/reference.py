@@ -105,7 +105,7 @@ def _fields(schema: dict[str, Any], above: str) -> Iterator[list[str]]:
     for name, field in schema.get("properties", {}).items():
         about = field.get("description", "")
         about += f" The default is {_code(field['default'])}." if field.get("default") else ""
-        kind = ", ".join(map(_code, field.get("enum", ()))) or field.get("type", "number or %")
+        kind = ", ".join(map(_code, field.get("enum", ()))) or field.get("type", "number or text")
         yield [_code(above + name), kind, about]
         if name not in ("template", "previousStart"):  # Kubernetes' own, and as lastStart
             yield from _fields(field, f"{above}{name}.")

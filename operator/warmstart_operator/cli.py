@@ -13,9 +13,9 @@ from warmstart_operator.controllers.start_reports import StartReports
 from warmstart_operator.controllers.vllm_deployment import Reconciler
 from warmstart_operator.kube.child_index import ChildIndex
 from warmstart_operator.kube.client import Cluster
-from warmstart_operator.kube.watch import watch
-from warmstart_operator.kube.work_queue import Key, WorkQueue
-from warmstart_operator.model.resource import Object, Settings
+from warmstart_operator.kube.watch import Watchers
+from warmstart_operator.kube.work_queue import WorkQueue
+from warmstart_operator.model.resource import Settings
 
 _DESCRIPTION = """Reconcile VllmDeployment resources. The Helm chart runs this.
 
@@ -35,7 +35,8 @@ def main(arguments: list[str]) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     for talkative in ("kopf.objects", "aiohttp.access"):  # a line for each event and each probe
         logging.getLogger(talkative).setLevel(logging.WARNING)
-    cluster, child_index, namespaces = Cluster(), ChildIndex(), options.namespaces or []
+    cluster, namespaces = Cluster(), options.namespaces or []
+    child_index: ChildIndex = {}
     ca = CaCopier(cluster, *ca_place) if ca_place else None
     client, metrics = HttpClient(url, options.token_file, ca.read if ca else str), Metrics()
     if options.metrics_port:
@@ -49,11 +50,8 @@ def main(arguments: list[str]) -> int:
         Reconciler(cluster, child_index, start_reports, metrics, ca, settings)
     )
 
-    def child_seen(owner: Key, child: Object, is_gone: bool) -> None:
-        child_index.note(owner, child, is_gone)
-        start_reports.note(owner, child, is_gone)
-
-    watch(queue, child_seen, pinner.loop.wake, namespaces, options.health_port)
+    watchers = Watchers(queue, child_index, start_reports.note, pinner.loop.wake)
+    watchers.run(namespaces, options.health_port)
     return 0
 
 

@@ -18,7 +18,7 @@ from warmstart_agent.key.software import Installation
 from warmstart_agent.supervisor.launch import check_program
 from warmstart_agent.supervisor.settings import CacheMode
 from warmstart_agent.workspace import Workspace, default_work_dir
-from warmstart_agent.workspace.journal import Unsupported
+from warmstart_agent.workspace.journal import FeatureLost, Unsupported
 from warmstart_core.flags import Parser, split_command
 from warmstart_core.store import ANSWER_SECONDS, Store
 from warmstart_core.util.deadline import within
@@ -36,7 +36,7 @@ examples:
   warmstart doctor --cache https://cache.example:8470 --token-file token -- /opt/venv/bin/vllm"""
 _TESTED = ("0.32.", "0.35.")
 _IMPORT_SECONDS = 300
-_TRY_THE_HOOK = "from warmstart_agent.hook import try_patches; try_patches()"
+_TRY_THE_HOOK = "from warmstart_agent.hook.compat import walk; walk()"
 
 
 def main(arguments: list[str]) -> int:
@@ -100,6 +100,7 @@ def _support(installation: Installation, version: str) -> Finding:
             command = [installation.interpreter, "-c", _TRY_THE_HOOK]
             environment = workspace.hooked(os.environ)
             problem = machine.run_tool(command, folder, environment, _IMPORT_SECONDS)[1]
+            lost = {event.message for event in workspace.journal.events(FeatureLost)}
             refusals = workspace.journal.events(Unsupported)
     except OSError as error:
         return Finding("vllm", Status.SKIPPED, f"there is no temporary folder: {cause(error)}")
@@ -109,10 +110,13 @@ def _support(installation: Installation, version: str) -> Finding:
     if problem:
         message = f"vLLM {version} cannot be imported: {problem}"
         return Finding("vllm", Status.FAILED, message, "mend any other check, or reinstall vLLM")
+    if lost:
+        message = f"vLLM {version} works, less what is optional: {'; '.join(sorted(lost))}"
+        return Finding("vllm", Status.WARNING, message, f"use vLLM {tested}, or a later Warmstart")
     if not version.startswith(_TESTED):
-        message = f"vLLM {version} has every hook point, but only {tested} is tested"
+        message = f"vLLM {version} has all that the hook uses, but only {tested} is tested"
         return Finding("vllm", Status.WARNING, message, "see that warmstart prewarm passes")
-    return Finding("vllm", Status.OK, f"vLLM {version} has every hook point")
+    return Finding("vllm", Status.OK, f"vLLM {version} has all that the hook uses")
 
 
 def _cache(store: Store, mode: CacheMode) -> Iterator[Finding]:

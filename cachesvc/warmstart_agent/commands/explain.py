@@ -77,12 +77,13 @@ def _predict(store: Store, argv: list[str], extra_caches: list[str]) -> Report:
 
 
 def _look_up(store: Store, key: LaunchKey) -> Manifest:
-    try:
-        return store.lookup(key.digest)
-    except CacheError as error:
-        if error.reason is Reason.NO_ENTRY and key.former:
-            return store.lookup(key.former.digest)
-        raise
+    for launch_key in key.digests[:-1]:
+        try:
+            return store.lookup(launch_key)
+        except CacheError as error:
+            if error.reason is not Reason.NO_ENTRY:
+                raise
+    return store.lookup(key.digests[-1])
 
 
 def _findings(report: Report) -> dict[str, Any]:

@@ -11,20 +11,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-WORKER = "vllm.v1.worker.gpu_worker"  # the CPU's worker builds on it too
+from warmstart_agent.hook.compat import BY_PATCHED_MODULE
 
-# Each module that the hook changes once it is imported, and the function in `patches` that does it.
-_PATCHES = {
-    "vllm.plugins": "wait_for_restore",
-    WORKER: "time_weights",
-    "vllm.v1.engine.output_processor": "announce_answer",
-    "vllm.compilation.decorators": "redirect_graphs",
-    "cutlass.base_dsl.compiler": "cache_cute",
-    "vllm.multimodal.processing.context": "announce_media",
-    "torch._inductor.cpu_vec_isa": "probe_cpu_once",
-    "uvicorn.server": "announce_server",
-    "torch._inductor.codecache": "defer_precompiled_header",
-}
 # Importing vLLM makes a million objects and little garbage; collecting takes a sixth of the time.
 # A program may do work of its own before it starts an engine, so it still collects now and then.
 _SERVER_GC_THRESHOLD, _PROGRAM_GC_THRESHOLD = 5_000_000, 200_000
@@ -49,7 +37,7 @@ class _Finder:
             start.before_vllm()
         for step in self.at_each_import:
             step(name)
-        if name not in _PATCHES:
+        if name not in BY_PATCHED_MODULE:
             return None
         others = (finder for finder in sys.meta_path if finder is not self)
         found = (f.find_spec(name, path, target) for f in others if hasattr(f, "find_spec"))
@@ -89,22 +77,7 @@ FINDER = _Finder()
 def _patch(module: ModuleType) -> None:
     from warmstart_agent.hook import patches
 
-    patches.apply(_PATCHES[module.__name__], module)
-
-
-def try_patches() -> None:
-    """For `warmstart doctor`. The journal then says what was not recognised."""
-    from importlib import import_module
-
-    from warmstart_agent.hook import session
-
-    for name in ("vllm.plugins", WORKER, "vllm.compilation.decorators"):
-        try:
-            import_module(name)
-        except ModuleNotFoundError as error:
-            if not (error.name or "").startswith("vllm."):
-                raise
-            session.unsupported(error)
+    patches.apply(BY_PATCHED_MODULE[module.__name__], module)
 
 
 def activate() -> None:

@@ -1,14 +1,15 @@
-"""The places where the hook enters vLLM and Inductor. One that has moved means `bypass`."""
+"""The places where the hook enters vLLM and Inductor. compat.py says what each relies on."""
 
 import functools
 import inspect
 import sys
 import threading
 import time
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from warmstart_agent.hook import FINDER, cute, session, timing
+from warmstart_agent.hook.compat import Feature
 from warmstart_agent.hook.session import record, workspace
 from warmstart_agent.workspace.journal import (
     Answered,
@@ -21,9 +22,10 @@ from warmstart_agent.workspace.journal import (
 from warmstart_agent.workspace.kinds import INDUCTOR
 
 
-def apply(patch: str, module: Any) -> None:
+def apply(feature: Feature, module: Any) -> None:
     try:
-        globals()[patch](module)
+        if feature.patch and session.supports(feature):
+            globals()[feature.patch[1]](module)
     except Exception as error:
         session.unsupported(error)
 
@@ -64,8 +66,7 @@ def time_weights(worker: Any) -> None:
 
 
 def cache_cute(compiler: Any) -> None:
-    with suppress(AttributeError):
-        cute.cache_passes(compiler)
+    cute.cache_passes(compiler)
 
 
 def announce_server(uvicorn: Any) -> None:
@@ -82,24 +83,22 @@ def announce_server(uvicorn: Any) -> None:
 
 def announce_media(context: Any) -> None:
     """No route says whether a model takes images or audio, and asking blindly fills the log."""
-    with suppress(AttributeError):
-        limits = context.BaseProcessingInfo.allowed_mm_limits
-        stock = limits.func
+    limits = context.BaseProcessingInfo.allowed_mm_limits
+    stock = limits.func
 
-        def allowed(info: Any) -> Any:
-            found = stock(info)
-            record(MediaAccepted([name for name in found if found[name]]))
-            return found
+    def allowed(info: Any) -> Any:
+        found = stock(info)
+        record(MediaAccepted([name for name in found if found[name]]))
+        return found
 
-        limits.func = allowed
+    limits.func = allowed
 
 
 def announce_answer(outputs: Any) -> None:
     """A program has no server to ask, so each engine says when it first has output."""
-    processor = getattr(outputs, "OutputProcessor", None)
-    if not session.IS_PROGRAM or not hasattr(processor, "process_outputs"):
+    if not session.IS_PROGRAM:
         return
-    stock = processor.__init__  # type: ignore[misc]
+    stock = outputs.OutputProcessor.__init__
 
     @functools.wraps(stock)
     def init(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -115,23 +114,19 @@ def announce_answer(outputs: Any) -> None:
 
         self.process_outputs = first
 
-    processor.__init__ = init  # type: ignore[misc]
+    outputs.OutputProcessor.__init__ = init
 
 
 def defer_precompiled_header(codecache: Any) -> None:
     """Inductor builds a 150 MB header before it looks whether the kernel is there already."""
-    stock = getattr(codecache, "_precompile_header", None)
-    if stock is None:  # this only saves time
-        return
+    stock = codecache._precompile_header
 
     @functools.cache
     def had_kernels_at_first() -> bool:
         return any((workspace.root / INDUCTOR.directory).glob("*/*.main.so"))
 
     def kernels_were_restored() -> bool:
-        return (
-            had_kernels_at_first() or workspace.unconfirmed_entry.exists()
-        )  # as by a graph's signature
+        return had_kernels_at_first() or workspace.unconfirmed_entry.exists()
 
     @functools.wraps(stock)
     def precompile_header(*args: Any, **kwargs: Any) -> Any:
@@ -148,15 +143,15 @@ def probe_cpu_once(isa: Any) -> None:
 
     With a flag doubled or lost, the probe and every C++ kernel get other names and are built again.
     """
-    if stock := getattr(isa, "valid_vec_isa_list", None):
-        lock = threading.RLock()
+    stock = isa.valid_vec_isa_list
+    lock = threading.RLock()
 
-        @functools.wraps(stock)
-        def valid_vec_isa_list() -> Any:
-            with lock:
-                return stock()
+    @functools.wraps(stock)
+    def valid_vec_isa_list() -> Any:
+        with lock:
+            return stock()
 
-        isa.valid_vec_isa_list = valid_vec_isa_list
+    isa.valid_vec_isa_list = valid_vec_isa_list
 
 
 def _own_dynamo_cache() -> AbstractContextManager[object]:
@@ -184,10 +179,6 @@ def redirect_graphs(decorators: Any) -> None:
     wrapper = decorators.TorchCompileWithNoGuardsWrapper
     stock_init, stock_load = wrapper.__init__, decorators._try_load_aot_compiled_fn
     stock_backend = VllmBackend.__call__
-    source = inspect.getsource(decorators._support_torch_compile)
-    for expected in ("_try_load_aot_compiled_fn(self,", "was_aot_compile_fn_loaded_from_disk"):
-        if expected not in source:
-            raise LookupError(f"its compile decorator does not use {expected.partition('(')[0]}")
 
     @functools.wraps(stock_init)
     def init(module: Any, *args: Any, **kwargs: Any) -> None:

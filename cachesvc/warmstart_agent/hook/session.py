@@ -10,8 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from warmstart_agent.hook.compat import Feature
 from warmstart_agent.workspace import LATER_VARIABLES, WORKSPACE_VARIABLE, Workspace
-from warmstart_agent.workspace.journal import Event, Unsupported
+from warmstart_agent.workspace.journal import Event, FeatureLost, Unsupported
 
 _POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 900  # the agent has deadlines of its own, but a Ray worker may outlive it
@@ -46,6 +47,14 @@ def ask_for_graph(graph_signature: str) -> None:
 
 def record(event: Event) -> None:
     workspace.journal.record(event)
+
+
+def supports(feature: Feature) -> bool:
+    if missing := next(feature.missing(), None):
+        lacks = f"{feature.purpose} needs {missing}"
+        unrecognised = Unsupported(f"this vLLM is not recognised: {lacks}")
+        record(unrecognised if feature.is_required else FeatureLost(lacks))
+    return not missing
 
 
 def unsupported(error: Exception) -> None:

@@ -9,8 +9,13 @@ from typing import Any
 
 from warmstart_agent.engine.command import ServeCommand
 from warmstart_agent.key import harmless
-from warmstart_agent.key.hardware import by_driver_branch, driver_of, hardware
-from warmstart_agent.key.software import Installation, is_cpu_build
+from warmstart_agent.key.hardware import (
+    as_the_first_release_saw,
+    by_driver_branch,
+    driver_of,
+    hardware,
+)
+from warmstart_agent.key.software import Installation
 from warmstart_core.util.digests import digest
 from warmstart_core.util.redaction import redacted
 
@@ -29,6 +34,14 @@ class LaunchKey:
         return digest(self.inputs)
 
     @property
+    def digests(self) -> list[str]:
+        """What to look up, in turn. A former key that did not name the GPU is not trusted."""
+        former = self.former
+        if former and former.inputs["hardware"].keys() == self.inputs["hardware"].keys():
+            return [self.digest, former.digest]
+        return [self.digest]
+
+    @property
     def environment(self) -> dict[str, Any]:
         """The parts that every graph signature repeats, so that it is safe to look up alone."""
         return {
@@ -41,7 +54,7 @@ def launch_key(
 ) -> LaunchKey:
     software = installation.software()
     variables = {name: value for name, value in os.environ.items() if name not in extra_caches}
-    found = hardware(cpu_build=is_cpu_build(software), several_ranks=command.several_ranks)
+    found = hardware(software, several_ranks=command.several_ranks)
     significant = redacted(harmless.significant_variables(variables))
     inputs = {
         "version": _KEY_VERSION,
@@ -52,7 +65,7 @@ def launch_key(
         "variables": significant,
     } | ({"extra_caches": list(extra_caches)} if extra_caches else {})
     known = harmless.known_to_the_first_release(significant)
-    former = inputs | {"hardware": found, "variables": known}
+    former = inputs | {"hardware": as_the_first_release_saw(found), "variables": known}
     return LaunchKey(inputs, driver_of(found), LaunchKey(former) if former != inputs else None)
 
 

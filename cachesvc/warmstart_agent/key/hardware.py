@@ -1,32 +1,33 @@
-"""The hardware that is present, read without loading a GPU library into this process."""
+"""The hardware that is present, as the launch key has it."""
 
-import os
 import platform
 import re
-import shutil
-import subprocess
 from pathlib import Path
 from typing import Any
 
 from warmstart_agent.key import harmless
-from warmstart_core.util.errors import CacheError, Reason, cause
+from warmstart_agent.key.accelerators import ACCELERATORS
+from warmstart_agent.key.software import is_cpu_build
 
 # With -march=native the compiler may use what the model has and the kernel does not list.
 _MODEL_FIELDS = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part")
-_DRIVER = re.compile(r"(\d{3,})(\.\d+)+$")
-_NVIDIA_SMI_SECONDS = 20  # it is slow where the driver is not kept loaded
+_DRIVER = re.compile(r"(\d{3,})(\.\d+)+$")  # NVIDIA's
 
 
-def hardware(*, cpu_build: bool, several_ranks: bool) -> dict[str, Any]:
-    gpus = [] if cpu_build else _gpus()
-    if not gpus:
-        return {"cpu": cpu()}
-    found: dict[str, Any] = {"machine": platform.machine(), "gpus": gpus}
-    if len(gpus) > 1:  # with mixed models, the choice of device is a choice of model
-        found["visible"] = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if several_ranks:
-        found["interconnect"] = _links()
-    return found
+def hardware(software: dict[str, str], *, several_ranks: bool) -> dict[str, Any]:
+    for accelerator in () if is_cpu_build(software) else ACCELERATORS:
+        if accelerator.is_used_by(software) and (gpus := accelerator.devices()):
+            found: dict[str, Any] = {"machine": platform.machine(), "gpus": gpus}
+            if len(gpus) > 1:  # with mixed models, the choice of device is a choice of model
+                found["visible"] = accelerator.visible()
+            if several_ranks:
+                found["interconnect"] = accelerator.links()
+            return found
+    return {"cpu": cpu()}
+
+
+def as_the_first_release_saw(found: dict[str, Any]) -> dict[str, Any]:
+    return {"cpu": cpu()} if found.get("gpus", [""])[0].startswith("AMD ") else found
 
 
 def driver_of(found: dict[str, Any]) -> str:
@@ -51,30 +52,3 @@ def cpu(cpuinfo: Path = Path("/proc/cpuinfo")) -> dict[str, Any]:
         "model": " ".join(info[name] for name in _MODEL_FIELDS if name in info),
         "flags": " ".join(sorted(flag for flag in flags if not harmless.CPU_FLAG.match(flag))),
     }
-
-
-def _gpus() -> list[str]:
-    """Each kind of GPU once, as `name, capability, driver`."""
-    listing = _nvidia_smi("--query-gpu=name,compute_cap,driver_version", "--format=csv,noheader")
-    return sorted({line.strip() for line in listing.splitlines() if line.strip()})
-
-
-def _links() -> list[str]:
-    """The kinds of link between GPUs. Which PCIe route joins two does not change the code."""
-    matrix = re.sub(r"\x1b\[[0-9;]*m", "", _nvidia_smi("topo", "-m"))
-    rows = [line.split() for line in matrix.splitlines() if re.match(r"GPU\d+\s", line)]
-    cells = {cell for row in rows for cell in row[1 : len(rows) + 1]} - {"X"}
-    return sorted({cell if cell.startswith("NV") else "PCIe" for cell in cells})
-
-
-def _nvidia_smi(*arguments: str) -> str:
-    if not shutil.which("nvidia-smi"):
-        return ""
-    try:
-        done = subprocess.run(
-            ["nvidia-smi", *arguments], capture_output=True, text=True, timeout=_NVIDIA_SMI_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        message = f"cannot identify the GPU: nvidia-smi: {cause(error)}"
-        raise CacheError(Reason.UNSUPPORTED_VLLM, message) from None
-    return done.stdout if done.returncode == 0 else ""

@@ -68,9 +68,10 @@ def restore_any_form(
     timeout: float,
     found: Callable[[Manifest], None],
 ) -> Restoration:
-    restoration = restore(store, key.digest, workspace, timeout, found)
-    if key.former and restoration.miss and restoration.miss.reason is Reason.NO_ENTRY:
-        former = restore(store, key.former.digest, workspace, timeout, found)
+    own, *formers = key.digests
+    restoration = restore(store, own, workspace, timeout, found)
+    if formers and restoration.miss and restoration.miss.reason is Reason.NO_ENTRY:
+        former = restore(store, formers[0], workspace, timeout, found)
         return former if former.entry else restoration
     return restoration
 

@@ -127,6 +127,11 @@ class Unsupported(Event):
     message: str
 
 
+@dataclass
+class FeatureLost(Event):
+    message: str
+
+
 E = TypeVar("E", bound=Event)
 
 

@@ -203,15 +203,17 @@ spec:
                       enum: [BeforeRollout, Never]
                       default: BeforeRollout
                     timeoutSeconds:
-                      type: integer
-                      format: int32
-                      description: How long a Job may run. Past it, the rollout is held.
+                      x-kubernetes-int-or-string: true
+                      pattern: ^([1-9][0-9]{0,8}s?|[1-9][0-9]{0,3}[mhd])$
+                      maximum: 2147483647
+                      description: How long a Job may run, as in 90 or 2m. Past it, the rollout is held.
                       minimum: 1
                       default: 3600
                     schedulingTimeoutSeconds:
-                      type: integer
-                      format: int32
-                      description: How long a Job may wait for a node. Past it, the rollout goes on cold.
+                      x-kubernetes-int-or-string: true
+                      pattern: ^([1-9][0-9]{0,8}s?|[1-9][0-9]{0,3}[mhd])$
+                      maximum: 2147483647
+                      description: How long a Job may wait for a node, as in 90 or 2m. Past it, the rollout goes on cold.
                       minimum: 1
                       default: 600
                     pools:

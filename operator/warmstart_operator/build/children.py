@@ -3,7 +3,7 @@
 from warmstart_operator.build.merge import merged
 from warmstart_operator.build.pod import STARTUP_SECONDS, pod_template
 from warmstart_operator.model import names
-from warmstart_operator.model.resource import Object, Resource
+from warmstart_operator.model.resource import Object, Resource, prewarm_seconds
 from warmstart_operator.model.spec_digests import ONLY_FOR_SERVING
 from warmstart_operator.model.state import Revision
 
@@ -26,7 +26,7 @@ def job(resource: Resource, revision: Revision, pool: Object, name: str) -> Obje
         # Nothing sets this, so not even a user's own Service sends the pod requests.
         "readinessGates": [{"conditionType": f"{names.GROUP}/serves"}],
         # The pod's limit, not the Job's: waiting for a GPU does not count, and the log is kept.
-        "activeDeadlineSeconds": resource.spec["prewarm"]["timeoutSeconds"],
+        "activeDeadlineSeconds": prewarm_seconds(resource.spec, "timeoutSeconds"),
     }
     labels = resource.selector(PREWARM) | {names.POOL_LABEL: pool["name"]}
     return _child(resource, "batch/v1", "Job", name, labels) | {

@@ -3,6 +3,7 @@
 import json
 import re
 
+from warmstart_operator.build.agent import RESTRICTED, Agent, with_agent
 from warmstart_operator.build.merge import merged
 from warmstart_operator.model import names
 from warmstart_operator.model.resource import Object, Resource
@@ -10,12 +11,8 @@ from warmstart_operator.model.state import Revision
 
 GPU = "nvidia.com/gpu"
 
-_ROOT = "/warmstart"
-_AGENT = f"{_ROOT}/agent"
-_IDENTITY = "/var/run/secrets/warmstart.dev"
 _HOME = "/home/vllm"
 _USER = 2000  # the vLLM image's own unprivileged user
-_RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _SPLITS_THE_MODEL = re.compile(r"(--config|-[tpd]p|--(tensor|pipeline|data).parallel.size)(=|$)")
 _GRACE_SECONDS = 60
 _PRE_STOP_SECONDS = 5
@@ -23,9 +20,17 @@ STARTUP_SECONDS = 2 * 3600  # a large model's download and cold compile
 
 
 def pod_template(resource: Resource, revision: Revision, role: str, agent_command: str) -> Object:
-    template: Object = merged(
-        {"spec": _pod(resource, revision, agent_command)}, resource.spec.get("template", {})
+    agent = Agent(
+        agent_command,
+        revision.images["agent"],
+        resource.settings,
+        resource.namespace,
+        revision.holder(resource.uid),
+        resource.spec["cache"]["mode"],
+        _drain_seconds(resource.spec),
     )
+    pod = with_agent(_pod(resource, revision), names.CONTAINER, agent)
+    template: Object = merged({"spec": pod}, resource.spec.get("template", {}))
     own = {
         "labels": resource.selector(role) | {names.MANAGED_BY_LABEL: names.MANAGER},
         "annotations": {names.OWNER_ANNOTATION: resource.name},
@@ -34,7 +39,7 @@ def pod_template(resource: Resource, revision: Revision, role: str, agent_comman
     return template | {"metadata": merged(merged(default, template.get("metadata", {})), own)}
 
 
-def _pod(resource: Resource, revision: Revision, agent_command: str) -> Object:
+def _pod(resource: Resource, revision: Revision) -> Object:
     pod: Object = {
         # A Service named vllm would set VLLM_PORT to a URL, which vLLM rejects.
         "enableServiceLinks": False,
@@ -44,14 +49,11 @@ def _pod(resource: Resource, revision: Revision, agent_command: str) -> Object:
             "runAsUser": _USER,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "initContainers": [_installer(revision)],
-        "containers": [_vllm(resource, revision, agent_command)],
+        "containers": [_vllm(resource, revision)],
         "volumes": [
-            {"name": "warmstart", "emptyDir": {}},
             {"name": "warmstart-home", "emptyDir": {}},
             {"name": "warmstart-tmp", "emptyDir": {}},
             {"name": "warmstart-shm", "emptyDir": {"medium": "Memory"}},
-            _identity(resource, agent_command),
         ],
     }
     if resource.spec["gpus"]:
@@ -59,54 +61,13 @@ def _pod(resource: Resource, revision: Revision, agent_command: str) -> Object:
     return pod
 
 
-def _identity(resource: Resource, agent_command: str) -> Object:
-    """The kubelet keeps all of these up to date under a running pod."""
-    writes = agent_command == "prewarm" or resource.spec["cache"]["mode"] == "ReadWrite"
-    audience = f"{names.GROUP}/{'write' if writes else 'read'}"
-    sources: list[Object] = [{"serviceAccountToken": {"path": "token", "audience": audience}}]
-    if name := resource.settings.ca_config_map:
-        items = [{"key": names.CA_FILE, "path": names.CA_FILE}]
-        # Optional: without the CA a pod compiles, which is better than not starting.
-        sources.append({"configMap": {"name": name, "items": items, "optional": True}})
-    noted = {"fieldPath": f"metadata.annotations['{names.PHASES_ANNOTATION}']"}
-    sources.append({"downwardAPI": {"items": [{"path": "phases", "fieldRef": noted}]}})
-    return {"name": "warmstart-identity", "projected": {"sources": sources}}
-
-
-def _installer(revision: Revision) -> Object:
-    resources = {"cpu": "500m", "memory": "64Mi"}
-    return {
-        "name": "warmstart",
-        "image": revision.images["agent"],
-        "command": ["warmstart", "install", _AGENT],
-        "resources": {"requests": resources, "limits": resources},
-        "securityContext": _RESTRICTED | {"readOnlyRootFilesystem": True},
-        "volumeMounts": [{"name": "warmstart", "mountPath": _ROOT}],
-    }
-
-
-def _vllm(resource: Resource, revision: Revision, agent_command: str) -> Object:
-    variables = {
-        "HOME": _HOME,
-        "USER": "vllm",  # Python cannot look up a UID that has no passwd entry
-        "WARMSTART_CACHE": resource.settings.cache_url,
-        "WARMSTART_NAMESPACE": resource.namespace,
-        "WARMSTART_WORK_DIR": f"{_ROOT}/work",
-        "WARMSTART_REPORT": f"{_ROOT}/report.json",
-        "WARMSTART_TOKEN_FILE": f"{_IDENTITY}/token",
-        "WARMSTART_HOLDER": revision.holder(resource.uid),
-    }
-    if resource.settings.ca_config_map:
-        variables["WARMSTART_CA_FILE"] = f"{_IDENTITY}/{names.CA_FILE}"
-    if agent_command == "run":
-        variables["WARMSTART_CACHE_MODE"] = resource.spec["cache"]["mode"]
-        variables["WARMSTART_POD_PHASES"] = f"{_IDENTITY}/phases"
-        variables["WARMSTART_DRAIN_TIMEOUT"] = str(_drain_seconds(resource.spec))
+def _vllm(resource: Resource, revision: Revision) -> Object:
+    variables = {"HOME": _HOME, "USER": "vllm"}  # Python cannot look up a UID with no passwd entry
     health = {"httpGet": {"path": "/health", "port": names.PORT}, "timeoutSeconds": 5}
     container: Object = {
         "name": names.CONTAINER,
         "image": revision.images["vllm"],
-        "command": ["python3", _AGENT, agent_command, "--", *_serve_command(resource.spec)],
+        "command": _serve_command(resource.spec),
         "args": resource.spec.get("args", []),
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "ports": [{"name": "http", "containerPort": names.PORT}],
@@ -116,13 +77,11 @@ def _vllm(resource: Resource, revision: Revision, agent_command: str) -> Object:
         # Services go on sending requests for a moment after a pod is told to end.
         "lifecycle": {"preStop": {"sleep": {"seconds": _PRE_STOP_SECONDS}}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": _RESTRICTED,
+        "securityContext": RESTRICTED,
         "volumeMounts": [
-            {"name": "warmstart", "mountPath": _ROOT},
             {"name": "warmstart-home", "mountPath": _HOME},
             {"name": "warmstart-tmp", "mountPath": "/tmp"},
             {"name": "warmstart-shm", "mountPath": "/dev/shm"},
-            {"name": "warmstart-identity", "mountPath": _IDENTITY, "readOnly": True},
         ],
     }
     if resource.spec["gpus"]:

@@ -58,15 +58,11 @@ class CaCopier:
     def _copy(self, namespace: str, data: dict[str, str]) -> None:
         ours = {names.MANAGED_BY_LABEL: names.MANAGER}
         copy = self._cluster.get("ConfigMap", namespace, self._name)
-        if copy is None:
-            metadata = {"name": self._name, "namespace": namespace, "labels": ours}
-            wanted = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
-            try:
-                self._cluster.create(wanted)
-            except ApiError as error:
-                if error.status != 409:  # another resource's reconcile was quicker
-                    raise
-        elif copy.get("data") != data:
-            if not ours.items() <= copy["metadata"].get("labels", {}).items():
-                raise ValueError(f"its ConfigMap {self._name} is not ours")
-            self._cluster.set(copy, {"/data": data})
+        if copy and copy.get("data") == data:
+            return
+        if copy and not ours.items() <= copy["metadata"].get("labels", {}).items():
+            raise ValueError(f"its ConfigMap {self._name} is not ours")
+        metadata = {"name": self._name, "namespace": namespace, "labels": ours}
+        self._cluster.apply(
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+        )

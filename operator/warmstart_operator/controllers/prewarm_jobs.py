@@ -7,7 +7,7 @@ from warmstart_operator.kube.owned import OwnedObjects
 from warmstart_operator.model import job_result, names, pod_status, spec_digests
 from warmstart_operator.model.job_result import PoolResult, State, Wait
 from warmstart_operator.model.pod_phases import moment
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.resource import Object, prewarm_seconds
 from warmstart_operator.model.state import Revision
 
 # Events are not watched, so a pod that is not admitted or cannot mount is asked about.
@@ -31,7 +31,7 @@ class Jobs:
             # Deleted only once that is recorded, or a restart would make the Job again.
             if not result or result.reason != job_result.NOT_SCHEDULED
         }
-        for name in self._owned.indexed("Job") - keep:
+        for name in self._owned.job_names() - keep:
             self._owned.delete("Job", name)
         results = [r or self._follow(pool) for pool, r in zip(pools, standing, strict=True)]
         # With prewarming off, what is warm stays so for when it is turned on again.
@@ -58,7 +58,7 @@ class Jobs:
         new = PoolResult(pool["name"], name, State.RUNNING, job_result.SCHEDULING, "", placed)
         before = next((result for result in self._revision.pools if result.job == name), new)
         result = self._judged(before, job, self._owned.indexed_pods(job["metadata"]["uid"]))
-        if result.reason != before.reason:  # child_index may lag, and a verdict must not
+        if result.reason != before.reason:  # the index may lag, and a verdict must not
             result = self._judged(before, job, self._owned.pods_of(job))
         if result.reason == job_result.EVICTED and job_result.has_ended(job, "Failed"):
             self._owned.delete("Job", name)  # Kubernetes retries a disruption, not a deletion
@@ -70,7 +70,7 @@ class Jobs:
         pod = job_result.current_pod(job_pods)
         since = before.waiting_since or self._now
         waited = self._now - since
-        time_left = self._resource.spec["prewarm"]["schedulingTimeoutSeconds"] - waited
+        time_left = prewarm_seconds(self._resource.spec, "schedulingTimeoutSeconds") - waited
         wait = Wait(time_left <= 0, before.reason in (job_result.COMPILING, job_result.EVICTED))
         if subject := _stuck_in_silence(job, pod):
             self.timers.append(min(max(waited / 2, _SOONEST_LOOK_SECONDS), _LATEST_LOOK_SECONDS))

@@ -1,55 +1,35 @@
-"""The names of the Jobs and pods that the watches have shown.
+"""The names of each resource's Jobs and pods, as kopf indexes them from the watches.
 
 Listing by label reads a whole namespace, so its cost would grow with the square of the number of
 resources. These names are only hints: a reconcile reads each object afresh.
 """
 
-import threading
+from collections.abc import Iterable, Mapping
 
 from warmstart_operator.kube.work_queue import Key
-from warmstart_operator.model import pod_status
+from warmstart_operator.model import names, pod_status
 from warmstart_operator.model.resource import Object
 
 JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
-TROUBLED = "troubled"  # the group of serving pods; a Job's pods are grouped by its UID
+JOBS, TROUBLED_PODS = "jobs", "troubled"  # groups; a Job's pods are grouped by its UID
+
+Group = tuple[Key, str]  # of one resource
+ChildIndex = dict[str, Mapping[Group, Iterable[str]]]  # kopf's index for each namespace
 
 
-class ChildIndex:
-    def __init__(self) -> None:
-        self._groups: dict[Key, dict[tuple[str, str], str]] = {}
-        self._lock = threading.Lock()
-
-    def note(self, owner: Key, child: Object, is_gone: bool) -> None:
-        kind, name = child["kind"], child["metadata"]["name"]
-        if is_gone or (group := _group(child)) is None:
-            self.forget(owner, kind, name)
-            return
-        with self._lock:
-            self._groups.setdefault(owner, {})[kind, name] = group
-
-    def forget(self, owner: Key, kind: str, name: str) -> None:
-        with self._lock:
-            seen = self._groups.get(owner, {})
-            seen.pop((kind, name), None)
-            if not seen:
-                self._groups.pop(owner, None)
-
-    def names(self, owner: Key, kind: str, group: str = "") -> set[str]:
-        with self._lock:
-            seen = self._groups.get(owner, {}).items()
-            return {name for (of, name), within in seen if (of, within) == (kind, group)}
+def indexed(child: Object) -> dict[Group, str]:
+    """Empty to drop it from the index: for None, kopf would keep what it had."""
+    metadata, group = child["metadata"], _group(child)
+    owner = metadata.get("annotations", {}).get(names.OWNER_ANNOTATION)
+    return {((metadata["namespace"], owner), group): metadata["name"]} if owner and group else {}
 
 
 def _group(child: Object) -> str | None:
-    if child["kind"] != "Pod":
-        return "" if child["kind"] == "Job" else None
+    if child["kind"] == "Job":
+        return JOBS
     if pod_status.was_disrupted(child):
         return None
     if job := child["metadata"].get("labels", {}).get(JOB_UID_LABEL):
         return str(job)
-    troubled = (
-        pod_status.unschedulable(child)
-        or pod_status.cannot_start(child)
-        or pod_status.last_crash(child)
-    )
-    return TROUBLED if troubled else None
+    troubles = (pod_status.unschedulable, pod_status.cannot_start, pod_status.last_crash)
+    return TROUBLED_PODS if any(trouble(child) for trouble in troubles) else None

@@ -60,6 +60,13 @@ class Cluster:
     def create(self, item: Object) -> Object:
         return self._request("post", item["kind"], item["metadata"]["namespace"], body=item)
 
+    def apply(self, item: Object) -> Object:
+        """Server-side: it makes the object, or sets the fields that `item` has and no others."""
+        metadata = item["metadata"]
+        how: Object = {"content_type": "application/apply-patch+yaml", "force_conflicts": True}
+        place = (item["kind"], metadata["namespace"], metadata["name"])
+        return self._request("patch", *place, body=item, **how)
+
     def set(self, item: Object, values: Object, subresource: str = "") -> Object:
         """Replace the values at these JSON paths, unless a namesake has taken the item's place."""
         metadata = item["metadata"]

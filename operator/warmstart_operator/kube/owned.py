@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
-from warmstart_operator.kube.child_index import JOB_UID_LABEL, TROUBLED, ChildIndex
+from warmstart_operator.kube.child_index import JOB_UID_LABEL, JOBS, TROUBLED_PODS, ChildIndex
 from warmstart_operator.kube.client import ApiError, Cluster
 from warmstart_operator.model.resource import Object, Resource
 
@@ -48,20 +49,18 @@ class OwnedObjects:
         found = self._cluster.get(kind, self._namespace, name)
         if found and self.resource.owns(found):
             self._cluster.delete(found)
-        elif not found:
-            self._child_index.forget(self._owner, kind, name)
 
-    def indexed(self, kind: str) -> set[str]:
-        return self._child_index.names(self._owner, kind)
+    def job_names(self) -> set[str]:
+        return self._indexed(JOBS)
 
-    def indexed_pods(self, group: str = TROUBLED, most: int = 5) -> list[Object]:
-        found = []
-        for name in sorted(self._child_index.names(self._owner, "Pod", group))[:most]:
-            if pod := self._cluster.get("Pod", self._namespace, name):
-                found.append(pod)
-            else:
-                self._child_index.forget(self._owner, "Pod", name)
-        return found
+    def indexed_pods(self, group: str = TROUBLED_PODS, most: int = 5) -> list[Object]:
+        """A watch that had to start afresh leaves the names of deleted pods in the index."""
+        names = sorted(self._indexed(group))
+        found = (self._cluster.get("Pod", self._namespace, name) for name in names)
+        return list(islice(filter(None, found), most))
+
+    def _indexed(self, group: str) -> set[str]:
+        return set(self._child_index.get(self._namespace, {}).get((self._owner, group), ()))
 
     def pods_of(self, job: Object) -> list[Object]:
         selector = f"{JOB_UID_LABEL}={job['metadata']['uid']}"

@@ -3,9 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+from warmstart_core.flags import duration
 from warmstart_operator.model import names
 
 Object = dict[str, Any]
+
+
+def prewarm_seconds(spec: Object, field: str) -> int:
+    return int(duration(str(spec["prewarm"][field])))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from warmstart_core.util.digests import digest
 from warmstart_operator.model import names
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.resource import Object, prewarm_seconds
 
 ONLY_FOR_SERVING = frozenset({"startupProbe", "readinessProbe", "livenessProbe", "lifecycle"})
 
@@ -35,7 +35,7 @@ def of_compilation(spec: Object) -> str:
 
 def of_job(spec: Object) -> str:
     """What else a Job is made of: a change here may mend one that failed or cannot start."""
-    return _short([spec["prewarm"]["timeoutSeconds"], _pod_without(spec, ONLY_FOR_SERVING)])
+    return _short([prewarm_seconds(spec, "timeoutSeconds"), _pod_without(spec, ONLY_FOR_SERVING)])
 
 
 def of_serving_pods(spec: Object, images: dict[str, str], retry: str) -> str:
