@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -6,6 +7,8 @@ from hypothesis import settings
 from devkit import servers
 from devkit.local import seal_environment
 from support.agent import Agent
+
+_TIME_LIMITS = {"unit": 120, "agent": 300, "services": 300, "full": 3600}
 
 seal_environment()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -17,6 +20,10 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        tier = item.path.relative_to(Path(__file__).parent).parts[0]
+        if seconds := _TIME_LIMITS.get("full" if item.get_closest_marker("full") else tier):
+            item.add_marker(pytest.mark.timeout(seconds))
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]

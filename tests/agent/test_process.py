@@ -89,3 +89,22 @@ def test_the_agents_own_request_does_not_hold_up_a_shutdown(agent):
         process.terminate()
         assert process.wait(10) == 0
     assert agent.manifests == []
+
+
+OTHER_THREADS_PROGRAM = """
+import os, subprocess, threading, time
+from warmstart_agent.engine.child import Child, hold_signals
+hold_signals()
+child = Child(["sleep", "60"], os.environ)
+def helper():
+    process = subprocess.Popen(["sh", "-c", "exit 7"])
+    time.sleep(0.5)  # for the main thread to have had its SIGCHLD
+    print(process.wait(), flush=True)
+    child.stop()
+threading.Thread(target=helper).start()
+child.wait()
+"""
+
+
+def test_reaping_leaves_another_thread_its_programs_exit_code():
+    assert subprocess.check_output([sys.executable, "-c", OTHER_THREADS_PROGRAM]) == b"7\n"

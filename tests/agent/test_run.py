@@ -1,6 +1,9 @@
+import shutil
+
 import pytest
 
 from devkit.local import free_port
+from support.paths import STANDIN
 
 
 def test_a_miss_publishes_and_the_next_start_hits(agent):
@@ -47,19 +50,22 @@ def test_a_disabled_cache_is_bypassed(agent, variables):
     assert not agent.store.exists()
 
 
-def test_a_vllm_whose_hook_points_have_moved_is_bypassed(agent, tmp_path):
-    moved = tmp_path / "moved"
-    (moved / "vllm/v1/worker").mkdir(parents=True)
-    standin = agent.variables["PYTHONPATH"]
-    (moved / "vllm/__init__.py").write_text(
-        f"__path__.append({standin + '/vllm'!r})\nimport vllm.compilation.decorators"
-    )
-    (moved / "vllm/compilation").mkdir()
-    (moved / "vllm/compilation/decorators.py").write_text("")
-    (moved / "torch.py").write_text("")
-    report = agent.serve(PYTHONPATH=str(moved))
-    assert (report["outcome"], report["reason"]) == ("bypass", "UnsupportedVllm")
-    assert agent.manifests == []
+@pytest.mark.parametrize(
+    ("name", "outcome", "said"),
+    [
+        ("load_model", "bypass", "needs vllm.v1.worker.gpu_worker.Worker.load_model"),
+        ("capture_model", "miss", "no entry"),
+    ],
+    ids=["required", "optional"],
+)
+def test_a_vllm_whose_hook_points_have_moved_is_bypassed(agent, tmp_path, name, outcome, said):
+    for source in shutil.copytree(STANDIN / "vllm", tmp_path / "moved/vllm").rglob("*.py"):
+        source.write_text(source.read_text().replace(name, "renamed"))
+    with agent.serving(PYTHONPATH=str(tmp_path / "moved")):
+        agent.wait_for("ready in" if outcome == "bypass" else "warmstart: published")
+        assert agent.tokens() == [7, 7]
+    assert (agent.report["outcome"], said in agent.report["message"]) == (outcome, True)
+    assert len(agent.manifests) == (outcome == "miss")
 
 
 def test_a_service_that_refuses_costs_a_compile(agent):

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import threading
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
@@ -40,8 +41,11 @@ def installation(tmp_path_factory):
         def provide_volume(size, mode):
             cluster.apply("default", _volume(tmp_path_factory.mktemp("volume"), size, mode))
 
+        restarted = threading.Event()  # on purpose, and the service has not answered since
+
         def install(*values):
             cluster.install_chart("warmstart", ours, f"vllmImage={standin}", *values)
+            restarted.set()
 
         cluster.create_restricted_namespace("warmstart")
         provide_volume("20Gi", "ReadWriteOnce")
@@ -49,6 +53,7 @@ def installation(tmp_path_factory):
         yield SimpleNamespace(
             cluster=cluster,
             install=install,
+            restarted=restarted,
             provide_volume=provide_volume,
             image=ours,
             standin=standin,
@@ -61,7 +66,7 @@ def cluster(installation):
 
 
 @pytest.fixture
-def cache(cluster, tmp_path):
+def cache(cluster, installation, tmp_path):
     """Runs `warmstart cache` as an account, and gives its JSON or else its error."""
 
     def run(who, *arguments, url=_CACHE_URL):
@@ -73,12 +78,15 @@ def cache(cluster, tmp_path):
         files = [f"--token-file={tmp_path / 'token'}", f"--ca-file={tmp_path / 'ca'}"]
         command = [WARMSTART, "cache", *map(str, arguments), f"--cache={url}", *files, "--json"]
 
-        def answered():  # a Service's pod may be out of reach for a while
+        def answered():  # Kubernetes routes a Service to a new pod only after a while
             done = subprocess.run([*cluster.enter, *command], capture_output=True, text=True)
-            print(done.stderr, end="")
-            return "(CacheUnavailable)" not in done.stderr and done
+            if "(CacheUnavailable)" not in done.stderr:
+                return done
+            assert installation.restarted.is_set(), done.stderr
+            return None
 
-        done = wait_for("the service to answer", answered, 300, 2)
+        done = wait_for("the service to answer", answered, 120, 2)
+        installation.restarted.clear()
         return json.loads(done.stdout) if done.stdout else done.stderr
 
     return run

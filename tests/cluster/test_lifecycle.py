@@ -10,6 +10,7 @@ from support.paths import PROGRAMS
 from support.team import Team, until
 
 NEVER = {"policy": "Never"}
+OTHER_PORT = '{"spec": {"ports": [{"name": "http", "port": 80}]}}'
 OPERATOR = ("-nwarmstart", "deployment/warmstart-operator")
 
 
@@ -46,6 +47,7 @@ def test_deleted_and_edited_children_are_put_back_and_then_nothing_is_written(te
         ("set", "env", "deployment/m", "ADDED=1", "HOME-"),
         ("set", "image", "deployment/m", "vllm=other"),
         ("scale", "deployment/m", "--replicas=1"),
+        ("patch", "service/m", "--type=merge", "-p", OTHER_PORT),
         ("label", "deployment/m", "service/m", "app.kubernetes.io/managed-by-"),
         ("patch", "service/m", "-p", '{"spec": {"type": "NodePort", "selector": {"a": "b"}}}'),
     ):
@@ -103,7 +105,7 @@ def test_killed_after_every_write_it_converges_and_deletion_does_not_need_it(tea
 
 
 @pytest.mark.parametrize("seconds", [5, pytest.param(90, marks=pytest.mark.full)])
-def test_an_api_server_outage_is_survived_without_a_restart(team, cluster, seconds):
+def test_an_api_server_outage_is_survived_without_a_restart(team, cluster, installation, seconds):
     def incarnation():
         (pod,) = operator_pods(cluster)
         return pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["restartCount"]
@@ -112,6 +114,7 @@ def test_an_api_server_outage_is_survived_without_a_restart(team, cluster, secon
     team.apply(variables={"STANDIN_WEIGHTS": "2"}, replicas=0)
     team.wait("Prewarmed", "Compiling")
     run(*cluster.script, "outage", str(seconds))
+    installation.restarted.set()
     team.wait("Ready", "Available")
     team.patch(replicas=1)
     team.wait("Ready", "Available", "1 of 1")
@@ -122,7 +125,13 @@ def test_an_upgrade_restarts_no_pod_and_a_namespaced_operator_keeps_to_its_own(t
     cluster, outsider = installation.cluster, Team(installation.cluster)
     pods = team.serve()
     try:
-        installation.install("vllmImage=localhost/new:1", f"watchNamespaces={{{team.namespace}}}")
+        gone = Team(cluster).namespace
+        watched = f"watchNamespaces={{{gone},{team.namespace}}}"
+        installation.install("vllmImage=localhost/new:1", watched)
+        # As when that namespace is deleted. The operator then starts unable to list it.
+        cluster.kubectl("delete", "rolebindings", "--all", "-n", gone)
+        with operator_gone(cluster):
+            pass
         outsider.apply()
         team.kubectl("delete", "service/m")
         until("the new operator to have looked", lambda: team.names("services", "serve"))

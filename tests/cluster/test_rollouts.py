@@ -11,7 +11,7 @@ from support.team import ON_A100, ON_H100, until
 
 # Longer than kube-proxy takes to stop sending an ending pod requests.
 DEFAULT_STOP = {"lifecycle": {}}
-IMPATIENT = {"schedulingTimeoutSeconds": 3}
+IMPATIENT = {"schedulingTimeoutSeconds": "3s", "timeoutSeconds": "2m"}
 
 
 @contextmanager

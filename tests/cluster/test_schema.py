@@ -36,6 +36,8 @@ def test_a_spec_with_no_model_gets_one_line(cluster):
         ({"args": ["--seed", 1]}, "spec.args[1]"),
         ({"args": ["--revision=a"], "revision": "b"}, "spec.revision"),
         ({"args": ["-cc.mode=3"], "compilationConfig": {"mode": 0}}, "spec.compilationConfig"),
+        ({"prewarm": {"timeoutSeconds": 0}}, "spec.prewarm.timeoutSeconds"),
+        ({"prewarm": {"timeoutSeconds": "2 minutes"}}, "spec.prewarm.timeoutSeconds"),
         ({"cache": {"mode": "readonly"}}, "spec.cache.mode"),
         ({"prewarm": {"pools": [{"name": "a"}, {"name": "a"}]}}, "spec.prewarm.pools[1]"),
         ({"strategy": {"type": "Recreate", "rollingUpdate": {}}}, "spec.strategy.rollingUpdate"),

@@ -5,8 +5,12 @@ import shutil
 
 import pytest
 
+from support.entries import empty_workspace
 from support.models import TRACED
 from support.paths import MODELS
+from warmstart_agent.transfer.restore import restore
+from warmstart_agent.workspace.artifacts import Artifact
+from warmstart_core.util.digests import digest
 from warmstart_core.util.errors import CacheError
 
 PIECES = "pieces_of_equal_shapes"
@@ -18,6 +22,22 @@ def filled(make_blocks):
     blocks = make_blocks(piecewise=True)
     blocks.publish(blocks.start(cases=SOME))
     return blocks
+
+
+def test_the_graph_signature_is_the_one_under_which_users_graphs_are_stored(filled, tmp_path):
+    """Never change this digest. A new form of signature must keep the stored ones beside it."""
+    workspace = empty_workspace(tmp_path / "slot")
+    (pointer,) = filled.folder.glob("store/v1/default/keys/*")
+    restore(filled.store, pointer.name, workspace, 60)
+    (artifact,) = Artifact.sealed(workspace.graphs, "backbone_bias_first_*")
+    signature = artifact.record()["signature"]
+    # These follow the machine or its Python. tests/serving compares them with the first release's.
+    for part in ("device", "modules", "vllm_variables", "vllm_config", "inductor_config"):
+        assert signature[part]
+        signature[part] = None
+    assert (
+        digest(signature) == "7599239b7b3fdc880130ca8b0b7d738576d24aa8b902bbd61a9beaf95fc7ae49"
+    ), signature
 
 
 def test_an_artifact_of_another_tag_prefix_rank_or_device_is_refused(filled):

@@ -2,33 +2,23 @@
 
 import os
 import shutil
-import tarfile
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from devkit.gpu.nullgpu import Environment
-from devkit.local import run
 from devkit.models import zoo_models
 from devkit.models.zoo import CUDA
 from devkit.starts import Starter, check_hit, prewarm_or_fail
 from support.models import python_path
 from support.needs import need_programs
-from support.paths import PLUGINS, ROOT
+from support.paths import PLUGINS
+from support.release import released_agent, with_agent
 
 pytestmark = pytest.mark.full
 
-FIRST_RELEASE = "9898c9a"
 GPU_PLUGINS = python_path(PLUGINS / "gpu_plugins")
-
-
-def with_agent(folder, script):
-    """The variables under which `warmstart` is this shell script."""
-    folder.mkdir()
-    (folder / "warmstart").write_text(f"#!/bin/sh\n{script}\n")
-    (folder / "warmstart").chmod(0o755)
-    return {"PATH": f"{folder}:{Environment.named('0.35').variables['PATH']}"}
 
 
 def test_what_nvcc_builds_outside_the_caches_is_named(starter, tmp_path):
@@ -54,11 +44,9 @@ def test_two_ranks_hit_and_a_node_that_cannot_fuse_all_reduces_keeps_to_itself(s
 
 
 def test_an_entry_of_the_first_release_is_a_hit(starter, tmp_path):
-    run("git", "-C", ROOT, "archive", "-o", tmp_path / "old.tar", FIRST_RELEASE, "cachesvc")
-    with tarfile.open(tmp_path / "old.tar") as archive:
-        archive.extractall(tmp_path, filter="data")
-    script = f'cd {tmp_path}/cachesvc && exec python -m warmstart_agent "$@"'
-    old = starter("qwen3", **with_agent(tmp_path / "bin", script))
+    script = f'exec python {released_agent(tmp_path / "old")} "$@"'
+    path = Environment.named("0.35").variables["PATH"]
+    old = starter("qwen3", **with_agent(tmp_path / "bin", script, path))
     cold = old.run(tmp_path / "cache", publish=True)
     warm = starter("qwen3").run(tmp_path / "cache")
     check_hit(warm, cold)
@@ -83,7 +71,7 @@ def test_a_user_that_the_image_does_not_know(open_folder):
     (model.folder / "model.safetensors").chmod(0o644)
     become = "setpriv --reuid=2000 --regid=0 --clear-groups env -u USER -u LOGNAME"
     script = f'chown 2000 "$HOME" "$TMPDIR"; exec {become} {cuda.folder}/bin/warmstart "$@"'
-    variables = cuda.variables | with_agent(open_folder / "bin", script)
+    variables = cuda.variables | with_agent(open_folder / "bin", script, cuda.variables["PATH"])
     starts = Starter(open_folder, model, (), variables | {"HF_HOME": f"{open_folder}/hub"})
     prewarm_or_fail(starts, open_folder / "cache")
     assert starts.run(open_folder / "cache").report["outcome"] == "hit"

@@ -9,7 +9,7 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -93,6 +93,27 @@ def stored(chain, pod, part):
 def test_trouble_on_the_way_to_the_service_costs_a_compile(pod, chain, fault, said):
     chain.to_service.fault = fault
     assert_compiled(serves(pod, WARMSTART_TRANSFER_TIMEOUT="1"), "CacheUnavailable", said)
+
+
+@pytest.mark.parametrize("fault", ["stall", "trickle"])
+def test_a_download_past_its_deadline_ends_and_leaves_nothing(chain, tmp_path, fault):
+    namespace = uuid.uuid4().hex
+    entry = published(open_store(chain.service.url, namespace), tmp_path, namespace)
+    workspace, ended = empty_workspace(tmp_path / "new"), threading.Event()
+    with Faulty(chain.service) as proxy:
+        store, proxy.fault = open_store(proxy.url, namespace), fault
+        open_blob = store.open_blob
+
+        @contextmanager
+        def watched(*blob):
+            with ExitStack() as stack:
+                stack.callback(ended.set)
+                yield stack.enter_context(open_blob(*blob))
+
+        store.open_blob = watched
+        assert "took more than 2 s" in str(restore(store, entry.launch_key, workspace, 2).miss)
+        assert (proxy.has_stalled.is_set(), ended.wait(15)) == (True, True)
+    assert files_in(workspace) == {}
 
 
 @pytest.mark.parametrize(

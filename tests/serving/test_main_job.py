@@ -1,6 +1,8 @@
 """Real vLLM, on its default compile path, against the service on real S3 and Redis."""
 
 import json
+import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -9,10 +11,11 @@ import pytest
 from devkit.local import free_port, run, wait_for
 from devkit.models import variant_of
 from devkit.starts import Starter, check_hit
-from support.entries import everything_stored
+from support.entries import everything_stored, republish
 from support.models import SECRETS, TRACED, python_path, reference_tokens, workspace_of
 from support.paths import PLUGINS
 from support.prometheus import panel_queries, scraping
+from support.release import released_agent, with_agent
 from warmstart_agent.workspace.journal import EarlyProcessUsed
 
 # All that may differ in a new pod. Starter also changes the home, the work directory and the port.
@@ -41,18 +44,26 @@ def prometheus(service, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def two_models(tiny, service, prometheus, tmp_path_factory):
-    """They have equal shapes and weights, and differ in a constant that is compiled in."""
+    """They have equal shapes and weights, and differ in a constant that is compiled in.
+
+    The agent of the first release publishes the second, so its hits show that launch keys and graph
+    signatures have not changed.
+    """
     scratch = tmp_path_factory.mktemp("two")
     models = [tiny, variant_of(tiny, scratch / "other", rms_norm_eps=1.0)]
 
-    def first_start(model):
-        return Starter(scratch, model, variables=SECRETS).run(service.url, publish=True)
+    script = f'exec {sys.executable} {released_agent(scratch / "old")} "$@"'
+    agents = [{}, with_agent(scratch / "bin", script, os.environ["PATH"])]
+
+    def first_start(model, agent):
+        return Starter(scratch, model, variables=SECRETS | agent).run(service.url, publish=True)
 
     def new_pod(model):
         return Starter(scratch, model, OTHER_ARGUMENTS, OTHER_VARIABLES).run(service.url)
 
     with ThreadPoolExecutor() as both:
-        cold, warm = list(both.map(first_start, models)), list(both.map(new_pod, models))
+        cold = list(both.map(first_start, models, agents))
+        warm = list(both.map(new_pod, models))
     return SimpleNamespace(models=models, cold=cold, warm=warm, right=reference_tokens(*models))
 
 
@@ -140,3 +151,17 @@ def test_with_the_service_down_it_compiles_serves_and_says_why(tiny, two_models,
     assert start.tokens == two_models.right[0]
     assert (start.report["outcome"], start.report["reason"]) == ("miss", "CacheUnavailable")
     assert "Connection refused" in start.report["message"]
+
+
+def test_kernels_that_break_the_start_are_dropped_and_quarantined(
+    tiny, two_models, service, tmp_path
+):
+    def break_kernels(workspace):
+        for kernel in workspace.root.glob("inductor/*/*.main.so"):
+            kernel.write_bytes(kernel.read_bytes()[:4096])
+
+    cache = tmp_path / "cache"
+    bad = republish(service.url, two_models.cold[0].report, break_kernels, cache)
+    start = Starter(tmp_path, tiny).run(cache, publish=True)
+    assert (start.tokens, start.report["reason"]) == (two_models.right[0], "RestoredStartFailed")
+    assert [path.parent.name for path in cache.rglob("quarantine.json")] == [bad]

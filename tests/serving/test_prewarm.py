@@ -10,13 +10,12 @@ from support.models import python_path
 from support.needs import need_vllm
 from support.paths import PLUGINS
 
-pytestmark = pytest.mark.full
-
 
 def manifests(cache):
     return [json.loads(path.read_text()) for path in cache.rglob("manifest.json")]
 
 
+@pytest.mark.full
 def test_an_embedding_model_behind_an_api_key(tmp_path):
     need_vllm()
     model = fetch_model("sentence-transformers/all-MiniLM-L6-v2", tmp_path)
@@ -27,6 +26,7 @@ def test_an_embedding_model_behind_an_api_key(tmp_path):
     assert manifest["answers"]["vector"]
 
 
+@pytest.mark.full
 def test_the_ordinary_drift_of_bfloat16_passes_the_eager_comparison(tmp_path):
     need_vllm()
     arguments = ["--dtype=bfloat16", "--max-model-len=256", "--max-num-batched-tokens=64"]
@@ -36,12 +36,14 @@ def test_the_ordinary_drift_of_bfloat16_passes_the_eager_comparison(tmp_path):
     assert manifests(tmp_path / "cache")[0]["checks"] == ["eager", "restored", "served"]
 
 
+@pytest.mark.full
 def test_a_server_on_a_unix_socket(tiny, tmp_path):
     done = Starter(tmp_path, tiny, [f"--uds={tmp_path}/s"]).prewarm(tmp_path / "cache")
     assert done.exit_code == 0, done.log
     assert manifests(tmp_path / "cache")[0]["checks"] == ["restored", "served"]
 
 
+@pytest.mark.full
 def test_dummy_weights_are_published_but_not_as_compared(tiny, tmp_path):
     starter = Starter(tmp_path, tiny, ["--load-format=dummy"])
     done = starter.prewarm(tmp_path / "cache", "--compare-eager=always")

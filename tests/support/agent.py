@@ -15,6 +15,7 @@ class Agent:
     def __init__(self, folder):
         self.folder, self.port = folder, free_port()
         self.store, self.report_file = folder / "store", folder / "report.json"
+        self.program = [WARMSTART]
         self.wrapper = []  # words before the command
         self.variables = {
             "PATH": f"{STANDIN / 'bin'}:{os.path.dirname(WARMSTART)}:{os.environ['PATH']}",
@@ -34,7 +35,7 @@ class Agent:
 
     def command(self, name, arguments=(), model="m"):
         address = ["--host=127.0.0.1", f"--port={self.port}"]
-        return [WARMSTART, name, "--", "vllm", "serve", model, *address, *arguments]
+        return [*self.program, name, "--", "vllm", "serve", model, *address, *arguments]
 
     def environment(self, variables):
         return {**os.environ, **self.variables, **variables}
@@ -78,7 +79,7 @@ class Agent:
         wait_for(f"{text!r} in the log", lambda: text in self.log, 30, 0.02)
 
     def tokens(self, **more):
-        endpoint = Endpoint(parse_serve_command(self.command("run")[3:]))
+        endpoint = Endpoint(parse_serve_command(self.command("run")[len(self.program) + 2 :]))
         return endpoint.request("/v1/completions", {"max_tokens": 2, **more})["choices"][0][
             "token_ids"
         ]

@@ -6,9 +6,10 @@ import pytest
 from warmstart_agent.engine.answers import Answers
 from warmstart_agent.key import LaunchKey
 from warmstart_agent.transfer.pack import pack
+from warmstart_agent.transfer.restore import restore
 from warmstart_agent.workspace import Workspace
 from warmstart_core.admin.admins import BucketAdmin, ServiceAdmin
-from warmstart_core.store.address import locate
+from warmstart_core.store.address import locate, open_store
 from warmstart_core.store.http import HttpClient
 from warmstart_core.util.errors import CacheError
 
@@ -67,3 +68,13 @@ def refusal_of(step, *arguments):
 def files_in(workspace):
     paths = (path for path in workspace.root.rglob("*") if path.is_file())
     return {str(path.relative_to(workspace.root)): path.read_bytes() for path in paths}
+
+
+def republish(source, report, change, cache):
+    """A start's entry, changed, as a whole and valid entry of the folder `cache`. Gives its id."""
+    workspace = empty_workspace(cache.parent / uuid.uuid4().hex)
+    entry = restore(open_store(str(source), "default"), report["launch_key"], workspace, 60).entry
+    change(workspace)
+    draft = pack(workspace, LaunchKey(entry.inputs), "default", Answers())
+    draft.publish(open_store(str(cache), "default"), 60)
+    return draft.manifest.id

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from warmstart_agent.engine.command import parse_serve_command
 from warmstart_agent.key import launch_key
 from warmstart_agent.key.hardware import cpu, hardware
+from warmstart_agent.key.harmless import significant_variables
 from warmstart_agent.key.software import Installation
 
 
@@ -120,14 +121,14 @@ def gpus(tmp_path, monkeypatch):
     """The hardware, as read from an nvidia-smi that prints the given lines."""
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
 
-    def read(*lines, link="NV18", **options):
+    def read(*lines, link="NV18", vllm="0.35.0", several_ranks=False):
         matrix = f"\tGPU0\tGPU1\tCPU Affinity\nGPU0\t X \t{link}\t0-7\nGPU1\t{link}\t X \t8-15"
         listing = "\n".join(lines)
         (tmp_path / "nvidia-smi").write_text(
             f'#!/bin/sh\nif [ "$1" = topo ]; then echo "{matrix}"; else echo "{listing}"; fi'
         )
         (tmp_path / "nvidia-smi").chmod(0o755)
-        return hardware(**{"cpu_build": False, "several_ranks": False, **options})
+        return hardware({"vllm": vllm}, several_ranks=several_ranks)
 
     return read
 
@@ -139,7 +140,7 @@ def test_the_gpus_model_driver_and_links_count(gpus):
     assert gpus(h100) != gpus("NVIDIA H100 80GB HBM3, 9.0, 575.57")
     assert gpus(h100, several_ranks=True)["interconnect"] == ["NV18"]
     assert gpus(h100, link="SYS", several_ranks=True)["interconnect"] == ["PCIe"]
-    assert gpus(h100, cpu_build=True) == {"cpu": cpu()}
+    assert gpus(h100, vllm="0.32.0+cpu") == {"cpu": cpu()}
 
 
 def test_a_patch_of_the_driver_keeps_the_key_and_the_first_releases_key_is_known(gpus, key):
@@ -151,6 +152,24 @@ def test_a_patch_of_the_driver_keeps_the_key_and_the_first_releases_key_is_known
     assert old.digest == patched.digest != with_driver("590.44.01").digest
     assert (old.driver, patched.driver) == ("580.65.06", "580.82.07")
     assert old.former.inputs["hardware"]["gpus"] == ["NVIDIA H200, 9.0, 580.65.06"]
+
+
+def test_the_launch_key_is_the_one_under_which_users_entries_are_stored(
+    gpus, key, site, monkeypatch
+):
+    """Never change these digests. A new form of key must keep looking up the released ones."""
+    for name in significant_variables(os.environ):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("VLLM_USE_DEEP_GEMM", "0")
+    monkeypatch.setenv("VLLM_PLUGIN_TOKEN", "s3cr3t")
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    install(site, "vllm/envs.py,sha256=one,1", name="vllm-0.35.0")
+    gpus("NVIDIA H200, 9.0, 580.65.06")
+    found = key("-tp", "2", "--max-model-len=8k", "--port=1", "-cc.mode=3", model="Qwen/Qwen3-8B")
+    assert found.digests == [
+        "c0b725f2648f93e4f51dc657df7eeba59b9fbeac0b3a1e457a8617ac8e643638",
+        "779b23d715cdcfb0fa9bcb3aaa85da1eeb87c3b4d3b9db34a2c595df0da275a8",
+    ]
 
 
 WORDS = st.text("abc012._/ é", min_size=1, max_size=6).map("v".__add__)

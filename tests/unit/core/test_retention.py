@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support.entries import empty_workspace, files_in, published, refusal_of
@@ -166,13 +166,18 @@ STEPS = st.tuples(
 )
 
 
+WRITES_OF_A_PUBLISH = 4  # the blob, the signature, the manifest and the key
+
+
 @given(st.lists(STEPS, max_size=8))
+@example([("publish", "a", writes) for writes in (*range(WRITES_OF_A_PUBLISH + 1), 0, 1, 2, 3)])
 def test_wherever_a_writer_dies_a_key_names_a_whole_entry_or_none(tmp_path_factory, steps):
     cache, keyring = Cache(tmp_path_factory.mktemp("order")), Keyring()
     keyring.load("k" * 32)
     cache.store, cache.admin = BucketStore(cache, "default", keyring), BucketAdmin(cache, keyring)
+    present = set()  # published, and nothing has tried to remove it since
     for number, (what, model, writes) in enumerate(steps):
-        allowed = list(range(writes))
+        allowed, key = list(range(writes)), LaunchKey({"model": model}).digest
 
         def die_in_time(name, allowed=allowed):
             if not allowed:
@@ -180,11 +185,15 @@ def test_wherever_a_writer_dies_a_key_names_a_whole_entry_or_none(tmp_path_facto
             allowed.pop()
 
         cache.before_write = die_in_time
+        if what == "remove":
+            present.discard(model)
+        elif what == "collect":
+            present.clear()
         with suppress(CacheError):
             if what == "publish":
                 cache.publish(model, model.encode())
+                present.add(model)
             elif what == "remove":
-                key = LaunchKey({"model": model}).digest
                 cache.admin.remove("default", cache.store.lookup(key).id)
             elif what == "collect":
                 cache.collect(EVERYTHING)
@@ -194,7 +203,10 @@ def test_wherever_a_writer_dies_a_key_names_a_whole_entry_or_none(tmp_path_facto
             workspace = empty_workspace(cache.scratch / f"{number}{model}")
             miss = restore(cache.store, LaunchKey({"model": model}).digest, workspace, 30).miss
             found = miss.reason if miss else files_in(workspace)
-            assert found in ("NoEntry", {"inductor/k.so": model.encode()})
+            whole = {"inductor/k.so": model.encode()}
+            assert found == whole if model in present else found in ("NoEntry", whole)
+        if what == "publish" and writes >= WRITES_OF_A_PUBLISH:
+            assert restore(cache.store, key, empty_workspace(cache.scratch / str(number)), 30).entry
 
 
 def test_a_pods_report_is_kept_for_the_grace_period_only(cache):

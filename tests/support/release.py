@@ -1,0 +1,33 @@
+"""The agent of the first release, from the repository's history."""
+
+import tarfile
+
+import pytest
+
+from devkit.local import CheckError, run
+from support.paths import ROOT
+
+FIRST_RELEASE = "9898c9a"
+
+
+def released_agent(folder):
+    """A folder that `python3 FOLDER run ...` runs, as `warmstart install` made it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        source = f"{FIRST_RELEASE}:cachesvc"
+        run("git", "-C", ROOT, "archive", "-o", folder / "old.tar", source, "warmstart_agent")
+    except CheckError:
+        pytest.skip(f"this checkout lacks the commit {FIRST_RELEASE}: git fetch --unshallow")
+    with tarfile.open(folder / "old.tar") as archive:
+        archive.extractall(folder, filter="data")
+    (folder / "old.tar").unlink()
+    (folder / "__main__.py").write_bytes((folder / "warmstart_agent/__main__.py").read_bytes())
+    return folder
+
+
+def with_agent(folder, script, path):
+    """The variables under which `warmstart` is this shell script."""
+    folder.mkdir()
+    (folder / "warmstart").write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "warmstart").chmod(0o755)
+    return {"PATH": f"{folder}:{path}"}
