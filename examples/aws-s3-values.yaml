@@ -2,7 +2,7 @@
 # Give helm: -f examples/aws-s3-values.yaml
 #
 # The role must trust system:serviceaccount:warmstart:warmstart-cache, and needs the S3 actions that
-# docs/service.md lists. With EKS Pod Identity, leave out the annotation and make an association.
+# docs/guides/run-the-service.md lists. With EKS Pod Identity, leave out the annotation and make an association.
 cache:
   replicas: 2
   s3: {bucket: my-bucket, prefix: my-cluster, region: us-east-1}

@@ -134,7 +134,7 @@ def _metrics() -> Iterator[str]:
     operator = OperatorMetrics()
     operator.show(("", ""), _SAMPLE_STATUS)
     yield "# Metrics"
-    yield "Both also export the usual `process_` metrics. [Monitoring](../monitoring.md) uses them."
+    yield "Both also export the usual `process_` metrics. [Monitoring](../operations/monitoring.md) uses them."
     for title, metrics in (("The cache service", ServiceMetrics()), ("The operator", operator)):
         yield f"## {title}"
         yield _table(["Metric", "Type", "Labels", "Meaning"], _families(metrics.registry))
@@ -154,7 +154,7 @@ def _families(registry: CollectorRegistry) -> Iterator[list[str]]:
 
 def _reasons() -> Iterator[str]:
     yield "# Reasons"
-    yield "Every start's [report](../reports.md) has one, and its message gives the particulars."
+    yield "Every start's [report](reports.md) has one, and its message gives the particulars."
     rows = ([_code(str(reason)), *ADVICE[reason]] for reason in Reason)
     yield _table(["Reason", "Means", "What to do"], rows)
 
@@ -165,7 +165,7 @@ def _models() -> Iterator[str]:
         "Warmstart has no code for any one model. These are the architectures that its tests\n"
         "cover, each as a tiny checkpoint with seeded weights. For each, a prewarm must publish,\n"
         "and a new process must then get a hit with the same answers. The CPU runs vLLM 0.32.\n"
-        "The [null GPU](../development.md#the-null-gpu) runs vLLM 0.35, and computes no answers."
+        "The [null GPU](../contributing/development.md#the-null-gpu) runs vLLM 0.35, and computes no answers."
     )
     rows = (
         [name, case.kind, _code(case.architecture), ", ".join(case.devices)]

@@ -1,4 +1,4 @@
-"""Each row of the rollout table in docs/kubernetes.md."""
+"""Each row of the table of Prewarmed in docs/reference/conditions.md."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The table of faults in docs/service.md: the real agent, service, MinIO and Redis."""
+"""The table of faults in docs/operations/failures.md: the real agent, service, MinIO and Redis."""
 
 import hashlib
 import json

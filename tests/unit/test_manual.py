@@ -18,6 +18,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 def test_the_reference_pages_are_up_to_date():
     written = {page.name: page.read_text() for page in reference.FOLDER.iterdir()}
+    written = {name: text for name, text in written.items() if text.startswith("<!-- Written by")}
     assert written == reference.pages(), "run hack/reference"
 
 
@@ -32,7 +33,7 @@ def test_the_charts_schema_and_its_values_have_the_same_names():
 
 
 def test_every_field_and_phase_of_a_report_is_described():
-    text = (ROOT / "docs/reports.md").read_text()
+    text = (ROOT / "docs/reference/reports.md").read_text()
     names = [*(field.name for field in fields(Report)), *PHASES, *POD_PHASES]
     assert [name for name in names if f"`{name}`" not in text] == []
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 # The least limits on the mean distance between log-probabilities. Kernels that round alike in every
-# batch show no noise, yet differ from other kernels. docs/prewarm.md has the measurements.
+# batch show no noise, yet differ from other kernels. docs/concepts/prewarm.md has figures.
 SAME_CODE_TOLERANCE = 0.05
 EAGER_TOLERANCE = 0.3
 _TIMES_THE_NOISE = 4

@@ -1,4 +1,4 @@
-"""The launch key, which finds what to download. docs/keys.md says what is in it and why."""
+"""The launch key, which finds what to download. docs/reference/keys.md says what is in it."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""Entries in one file, to carry them to another cache. docs/format.md specifies it."""
+"""Entries in one file, to carry them to another cache. docs/reference/format.md specifies it."""
 
 import io
 import json

@@ -1,6 +1,6 @@
 """Removing entries with no lock, beside publishers, readers and other collectors.
 
-docs/format.md gives the order of the steps and why each is safe.
+docs/reference/format.md gives the order of the steps and why each is safe.
 """
 
 import time

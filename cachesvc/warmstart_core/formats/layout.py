@@ -1,4 +1,4 @@
-"""The names of stored objects, the same in a folder and in S3. See docs/format.md."""
+"""The names of stored objects, the same in a folder and in S3. See docs/reference/format.md."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The manifest of an entry. docs/format.md specifies it."""
+"""The manifest of an entry. docs/reference/format.md specifies it."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The report of a start: what happened and why. docs/reports.md specifies it."""
+"""The report of a start: what happened and why. docs/reference/reports.md specifies it."""
 
 import json
 from dataclasses import asdict, dataclass, field

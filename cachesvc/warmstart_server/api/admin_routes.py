@@ -1,4 +1,4 @@
-"""The routes of `warmstart cache` and of the operator. docs/service.md lists them."""
+"""The routes of `warmstart cache` and of the operator. docs/reference/api.md lists them."""
 
 from dataclasses import asdict
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""The routes that agents use. docs/service.md lists them."""
+"""The routes that agents use. docs/reference/api.md lists them."""
 
 import logging
 

@@ -1,4 +1,4 @@
-"""The routes that tell of starts, and help to explain them. docs/service.md lists them."""
+"""The routes that tell of starts, and help to explain them. docs/reference/api.md lists them."""
 
 import json
 from collections.abc import Callable

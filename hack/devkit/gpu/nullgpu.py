@@ -1,4 +1,4 @@
-"""Official CUDA builds on the null GPU, which runs no kernel. docs/development.md describes it.
+"""Official CUDA builds on the null GPU, which runs no kernel. The manual describes it.
 
 `python -m devkit.gpu.nullgpu VENV` puts it into that environment, in place of NVIDIA's libraries.
 """
