@@ -134,7 +134,7 @@ def _metrics() -> Iterator[str]:
     operator = OperatorMetrics()
     operator.show(("", ""), _SAMPLE_STATUS)
     yield "# Metrics"
-    yield "Both also export the usual `process_` metrics. [Monitoring](../operations/monitoring.md) uses them."
+    yield "Both also export the usual `process_` metrics."
     for title, metrics in (("The cache service", ServiceMetrics()), ("The operator", operator)):
         yield f"## {title}"
         yield _table(["Metric", "Type", "Labels", "Meaning"], _families(metrics.registry))
@@ -165,7 +165,7 @@ def _models() -> Iterator[str]:
         "Warmstart has no code for any one model. These are the architectures that its tests\n"
         "cover, each as a tiny checkpoint with seeded weights. For each, a prewarm must publish,\n"
         "and a new process must then get a hit with the same answers. The CPU runs vLLM 0.32.\n"
-        "The [null GPU](../contributing/development.md#the-null-gpu) runs vLLM 0.35, and computes no answers."
+        "The [null GPU](tested.md) runs vLLM 0.35, and computes no answers."
     )
     rows = (
         [name, case.kind, _code(case.architecture), ", ".join(case.devices)]

@@ -1,4 +1,4 @@
-"""A namespace's entries in a bucket, and the order of their writes. See docs/reference/format.md."""
+"""A namespace's entries in a bucket, and the order of writes. See docs/reference/format.md."""
 
 import json
 import time
