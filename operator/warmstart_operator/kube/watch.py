@@ -61,8 +61,8 @@ class Watchers:
         def log_in(**context: Any) -> kopf.ConnectionInfo | None:
             return kopf.login_with_service_account(**context) or kopf.login_via_client(**context)
 
-        @kopf.index("batch", "v1", "jobs", registry=registry)
-        @kopf.index("", "v1", "pods", registry=registry)
+        @kopf.index("batch", "v1", "jobs", registry=registry, id="children")
+        @kopf.index("", "v1", "pods", registry=registry, id="children")
         async def children(body: kopf.Body, **_: Any) -> dict[Group, str]:
             return indexed(dict(body))
 
