@@ -29,7 +29,7 @@ def check_hit(start, graphs):
     ("model", "arguments", "options", "graphs"),
     [
         case("llama", full=False),
-        case("qwen3.5", graphs=0, full=False),
+        case("qwen3.5", graphs=0),
         case("qwen3", vllm="0.32"),
         case("llama", "--model-impl=transformers", vllm="0.32"),
         case("qwen3-moe-fp8"),

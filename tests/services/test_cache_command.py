@@ -119,7 +119,7 @@ def test_progress_shows_at_a_terminal_only(tmp_path):
     [
         (["list"], 2, "choose one of ls"),
         (["ls"], 2, "there is no cache in"),
-        (["gc", "--max-age=30"], 2, "such as 45s"),
+        (["gc", "--max-age=30days"], 2, "such as 90, 45s"),
         (["rm"], 2, "required: ID"),
         (["import", __file__], 1, "cannot import"),
     ],

@@ -8,6 +8,7 @@ from devkit.local import CheckError
 from support.chart import render
 from support.paths import ROOT
 from warmstart_agent import __version__
+from warmstart_core.flags import duration
 
 
 def test_with_no_values_the_store_is_a_volume():
@@ -54,6 +55,14 @@ def test_for_named_namespaces_the_operator_has_no_cluster_role_for_workloads():
 def test_a_bad_value_is_refused_by_its_name(value):
     with pytest.raises(CheckError, match=f"(?s)schema.*{value.partition('=')[0].split('.')[-1]}"):
         render(value)
+
+
+@pytest.mark.parametrize("age", ["7776000", '"7776000"', "90d"])
+def test_an_age_is_seconds_or_has_a_unit(tmp_path, age):
+    (tmp_path / "values.yaml").write_text(f"cache: {{retention: {{maxAge: {age}}}}}")
+    cache = render(file=tmp_path / "values.yaml")["Deployment", "warmstart-cache"]
+    (given,) = re.findall(r"--max-age=([^']+)", str(cache))
+    assert duration(given) == 90 * 86400
 
 
 def test_the_chart_has_the_packages_version_and_the_repositorys_crd():

@@ -146,6 +146,7 @@ def test_no_secret_reaches_an_entry_a_report_a_log_or_a_metric(two_models, servi
     assert b"s3cr3t" not in stored + f"{said} {service.get('/metrics')}".encode()
 
 
+@pytest.mark.full
 def test_with_the_service_down_it_compiles_serves_and_says_why(tiny, two_models, tmp_path):
     start = Starter(tmp_path, tiny).run(f"http://127.0.0.1:{free_port()}")
     assert start.tokens == two_models.right[0]
