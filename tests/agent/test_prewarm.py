@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -14,6 +15,12 @@ def test_it_proves_the_entry_publishes_it_and_then_finds_it_there(agent):
     assert len(agent.take_starts()) == 1
     assert [manifest["checks"] for manifest in agent.manifests] == [["restored", "served"]]
     assert agent.serve()["outcome"] == "hit"
+
+
+def test_the_check_is_timed_from_its_own_launch(agent):
+    done = agent.finish("prewarm", STANDIN_COMPILE="5")
+    first, check = map(float, re.findall(r"ready in ([\d.]+) s", done.stderr))
+    assert check < first
 
 
 def test_it_makes_the_checks_that_a_pods_entry_lacks(agent):

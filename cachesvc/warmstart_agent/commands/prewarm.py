@@ -1,6 +1,7 @@
 """`warmstart prewarm`: compile, verify, publish and exit. The exit code says what went wrong."""
 
 import shutil
+import time
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -220,7 +221,13 @@ def _check(launch: Launch, workspace: Workspace, draft: Draft, first: _Served) -
     local_store = BucketStore(Folder(draft.blob_dir / "check"), launch.settings.namespace)
     draft.publish(local_store, launch.settings.transfer_timeout)
     what = "with the new entry, vLLM"
-    second = _start(launch, workspace, local_store, what, ExitCode.NOT_RESTORABLE)
+    second = _start(
+        replace(launch, began=time.monotonic()),
+        workspace,
+        local_store,
+        what,
+        ExitCode.NOT_RESTORABLE,
+    )
     say(f"the check: {second.report}")
     if second.entry is None or second.report.outcome is Outcome.BYPASS or second.compiled:
         why = next((graph["message"] for graph in second.compiled), "") or second.report
