@@ -1,5 +1,6 @@
 import json
 import re
+import time
 
 import pytest
 
@@ -18,9 +19,10 @@ def test_it_proves_the_entry_publishes_it_and_then_finds_it_there(agent):
 
 
 def test_the_check_is_timed_from_its_own_launch(agent):
-    done = agent.finish("prewarm", STANDIN_COMPILE="5")
+    began = time.monotonic()
+    done = agent.finish("prewarm", STANDIN_COMPILE="3")
     first, check = map(float, re.findall(r"ready in ([\d.]+) s", done.stderr))
-    assert check < first
+    assert first + check < time.monotonic() - began  # they do not overlap, however slow
 
 
 def test_it_makes_the_checks_that_a_pods_entry_lacks(agent):
