@@ -91,9 +91,12 @@ FEATURES = (
         patch=("vllm.compilation.decorators", "redirect_graphs"),
     ),
     Feature(
-        "checking the facts of iterators and custom operators",
+        "checking the facts of iterators, opaque objects and custom operators",
         OPTIONAL,
-        {"torch._dynamo.guards": "tuple_iterator_len normalize_range_iter"},
+        {
+            "torch._dynamo.guards": """tuple_iterator_len normalize_range_iter normalize_count_iter
+                extract_opaque_obj"""
+        },
         {"torch._library.custom_ops": "_qualname"},
     ),
     Feature(

@@ -9,6 +9,7 @@ from warmstart_agent.hook.compat import FEATURES
 HOOK = ROOT / "cachesvc/warmstart_agent/hook"
 # Python's own, which tests/shipping tries on the oldest and the newest; and one that cute.py tests.
 NOT_IN_THE_TABLE = {"_getframe", "_lru_cache_wrapper", "_post_compile_hook"}
+DYNAMO = ("dynamo", "dynamo_functions", "trace_rules")  # all of whose names are private
 
 
 def names_used():
@@ -17,7 +18,7 @@ def names_used():
             if isinstance(node, ast.ImportFrom) and node.module.startswith(("torch", "vllm")):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
-                if re.match(r"_[a-zA-Z]", node.attr):
+                if re.match(r"_[a-zA-Z]", node.attr) or ast.unparse(node.value) in DYNAMO:
                     yield node.attr
             elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("attr", "object")):
                 given = (one.value for one in node.args if isinstance(one, ast.Constant))
