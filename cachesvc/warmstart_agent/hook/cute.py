@@ -14,9 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from warmstart_agent.hook.session import record, workspace
-from warmstart_agent.workspace.journal import (
-    CompilerRan,
-)
+from warmstart_agent.workspace.journal import CompilerRan
 from warmstart_agent.workspace.kinds import CUTE
 from warmstart_core.util.files import replacing
 

@@ -7,12 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from warmstart_agent.hook.session import record, workspace
-from warmstart_agent.workspace.journal import (
-    GraphsCaptured,
-    MemoryProfiled,
-    WarmedUp,
-    WorkerStep,
-)
+from warmstart_agent.workspace.journal import GraphsCaptured, MemoryProfiled, WarmedUp, WorkerStep
 
 _OF_THE_WORKER = {
     "determine_available_memory": MemoryProfiled,

@@ -1,8 +1,8 @@
 """One run of a target's process: start it, watch it until it is ready, then hand over.
 
-The main thread waits for the process and forwards signals. A second thread restores and watches,
-and a third does what follows readiness. They share the Restorer, which has a lock; all else that
-passes between them is immutable.
+The main thread waits for the process and forwards signals. Three tasks run beside it: one
+restores, one watches, and one does what follows readiness. They share the Restorer, which has a
+lock; all else that passes between them is immutable.
 """
 
 import time

@@ -76,7 +76,6 @@ class GraphDone(Step):
     message: str
     artifact: str
     tracing_seconds: float
-    check_seconds: float
 
     @property
     def was_compiled(self) -> bool:

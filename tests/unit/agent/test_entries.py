@@ -93,7 +93,7 @@ def test_a_few_unused_variants_of_a_graph_are_kept(tmp_path):
     variants = [Artifact.new(workspace.graphs, identity) for _ in range(UNUSED_VARIANTS + 3)]
     for artifact in variants:
         artifact.seal({"tag": "backbone", "prefix": "model", "rank": 0})
-    workspace.journal.record(GraphDone(1, "", "", 0, Reason.RESTORED, "", variants[0].name, 0, 0))
+    workspace.journal.record(GraphDone(1, "", "", 0, Reason.RESTORED, "", variants[0].name, 0))
     kept = {graph.blob for graph in pack(workspace, KEY, "default", Answers()).manifest.graphs}
     assert kept == {artifact.name for artifact in [variants[0], *variants[-UNUSED_VARIANTS:]]}
 

@@ -19,7 +19,7 @@ from warmstart_core.util.errors import Reason
 
 
 def span(step, start, end, reason=Reason.RESTORED, tracing_seconds=1):
-    details = ("", "", 0, reason, "", "", tracing_seconds, 0) if step is GraphDone else ()
+    details = ("", "", 0, reason, "", "", tracing_seconds) if step is GraphDone else ()
     return step(end - start, *details, at=end)
 
 

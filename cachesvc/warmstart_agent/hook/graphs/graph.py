@@ -10,11 +10,7 @@ from warmstart_agent.hook import session
 from warmstart_agent.hook.graphs import facts, module_paths, ranks, selection, signature
 from warmstart_agent.hook.session import current_graph, record, workspace
 from warmstart_agent.workspace.artifacts import Artifact
-from warmstart_agent.workspace.journal import (
-    GraphBegun,
-    GraphDone,
-    Unpublishable,
-)
+from warmstart_agent.workspace.journal import GraphBegun, GraphDone, Unpublishable
 from warmstart_agent.workspace.kinds import INDUCTOR, TRITON
 from warmstart_core.util.errors import CacheError, Reason
 
@@ -32,7 +28,7 @@ class Graph:
         self.start_afresh()
         self.refusal: CacheError | None = None
         self.shareable = True
-        self.check_seconds = self.tracing_seconds = 0.0
+        self.tracing_seconds = 0.0
         self.forms: list[signature.Signature] = []  # of its signature; it is saved under the first
         self.scope: dict[str, Any] | None = None
         record(GraphBegun())
@@ -73,7 +69,6 @@ class Graph:
         except Exception as error:
             message = f"the record of {self.identity} is unreadable: {error!r}"
             self.refusal = CacheError(Reason.CORRUPT_ENTRY, message)
-        self.check_seconds = time.monotonic() - self.began
         if not self.agree(choice is not None) or choice is None:
             return None
         self.artifact = choice.artifact
@@ -116,7 +111,6 @@ class Graph:
             artifact=self.artifact.name,
             seconds=time.monotonic() - self.began,
             tracing_seconds=self.tracing_seconds,
-            check_seconds=self.check_seconds,
         )
         record(done)
 

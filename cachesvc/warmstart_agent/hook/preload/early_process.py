@@ -14,10 +14,7 @@ from warmstart_agent.hook import FINDER
 from warmstart_agent.hook.compat import WORKER
 from warmstart_agent.hook.preload import import_log, messages, parent, state
 from warmstart_agent.hook.session import record
-from warmstart_agent.workspace.journal import (
-    EarlyProcessUnused,
-    EarlyProcessUsed,
-)
+from warmstart_agent.workspace.journal import EarlyProcessUnused, EarlyProcessUsed
 from warmstart_agent.workspace.process_tree import BEGUN, Node
 
 _PATIENCE_SECONDS = 1800  # for a spawn that never comes

@@ -13,10 +13,7 @@ from dataclasses import dataclass, field
 from warmstart_agent.hook import FINDER
 from warmstart_agent.hook.preload import messages, state
 from warmstart_agent.hook.session import record
-from warmstart_agent.workspace.journal import (
-    EarlyProcessUnused,
-    Spawned,
-)
+from warmstart_agent.workspace.journal import EarlyProcessUnused, Spawned
 from warmstart_agent.workspace.process_tree import Node, may_record
 
 _WAIT = "from warmstart_agent.hook.preload.early_process import main; main()"

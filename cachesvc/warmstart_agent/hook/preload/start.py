@@ -12,9 +12,7 @@ from warmstart_agent.hook import FINDER, builds
 from warmstart_agent.hook.preload import import_log, parent
 from warmstart_agent.hook.session import record, workspace
 from warmstart_agent.workspace import LATER_VARIABLES
-from warmstart_agent.workspace.journal import (
-    EarlyProcessUnused,
-)
+from warmstart_agent.workspace.journal import EarlyProcessUnused
 from warmstart_agent.workspace.process_tree import BEGUN
 
 
