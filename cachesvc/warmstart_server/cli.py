@@ -20,6 +20,7 @@ from warmstart_core.util.errors import CommandError, cause
 from warmstart_core.util.files import check_writable, read_text
 from warmstart_core.util.periodic import Periodic
 from warmstart_core.util.redaction import redact_urls
+from warmstart_core.util.user_dirs import owner_token_file
 from warmstart_server.api import entry_routes
 from warmstart_server.api.admin_routes import upkeep
 from warmstart_server.api.app import create_app
@@ -37,8 +38,10 @@ from warmstart_server.catalog.usage import Usage
 from warmstart_server.metrics import Metrics
 from warmstart_server.options import parse
 from warmstart_server.security import Trust
+from warmstart_server.security.token_file import OwnerToken
 
 _REFRESH_SECONDS = 5
+_COUNT_SECONDS, _RECOUNT_SECONDS = 600, 15
 _THREADS = 64  # beside those of uploads, which hold one each
 
 _log = logging.getLogger(__name__)
@@ -62,7 +65,7 @@ def main(arguments: list[str]) -> int:
             catalog, sharing, Uploads(options.max_blob_size, options.max_uploads), metrics
         ),
         weights(catalog, _presigner(bucket, options), usage),
-        upkeep(catalog),
+        upkeep(catalog, bucket, trust.cluster),
         starts(catalog, sharing, bucket, metrics.starts),
     ]
     app = create_app(
@@ -77,16 +80,28 @@ def main(arguments: list[str]) -> int:
     config.load()
     config.ssl = trust.certificate.listening if trust.certificate else None
     listener = _listen(options)
+    if isinstance(trust.authenticator, OwnerToken):  # only now, or it would replace another's
+        _publish(trust.authenticator, owner_token_file(options.port))
     if options.metrics_port:
         _serve_metrics(listener, options.metrics_port, metrics)
     failed = metrics.errors.labels("store").inc
     Periodic("reading keys", trust.refresh, _REFRESH_SECONDS, on_failure=failed).start()
+    counting = Periodic("counting signers", catalog.signers.count, _COUNT_SECONDS, _RECOUNT_SECONDS)
+    counting.wake()
+    counting.start()
     if options.gc_interval:
         collect = partial(catalog.collect, Policy())
         Periodic("retention", collect, options.gc_interval, on_failure=failed).start()
     _log.info("serving %s on %s port %d", bucket, options.host, options.port)
     uvicorn.Server(config).run([listener])
     return 0
+
+
+def _publish(token: OwnerToken, path: Path) -> None:
+    try:
+        token.publish(path)
+    except OSError as error:
+        raise CommandError(f"cannot write {path}: {cause(error)}; give --tokens") from None
 
 
 def _quota(given: int | None, whole: int) -> int:

@@ -71,7 +71,9 @@ def _trust(parser: Parser) -> None:
     option("--metrics-port", "PORT", "serve /metrics there too, without TLS", type=port)
     option("--tokens", "FILE", "who may do what, in lines of TOKEN ROLE NAMESPACE", type=path)
     option("--kubernetes", "NAME", "use TokenReview, and keep keys in the Secret of this name")
-    parser.switch("--allow-anonymous", "listen beyond loopback with neither of those")
+    parser.switch(
+        "--allow-anonymous", "with neither of those, serve anyone, and not only this user"
+    )
     about = "every namespace may read the entries of these"
     option("--shared-namespaces", "A,B", about, type=namespaces)
     option("--signing-keys", "FILE", "the keys that sign entries; by default, made", type=path)

@@ -155,6 +155,8 @@ class CacheService(Server):
             command += [f"--tls-cert={self.tls.cert}", f"--tls-key={self.tls.key}"]
         own = dict.fromkeys(("XDG_CACHE_HOME", "XDG_CONFIG_HOME"), str(folder))
         own |= {"WARMSTART_REDIS_PASSWORD": REDIS_PASSWORD, **(variables or {})}
+        if not any(str(option).startswith("--tokens") for option in options):
+            command.append("--allow-anonymous")
         self.store_folder = folder / "warmstart/store"
         super().__init__(folder, [*command, "--port={port}", *options], own)
 

@@ -58,8 +58,8 @@ def activate(server, stock=http.server.HTTPServer.server_activate):
     time.sleep(0.5)
     pathlib.Path(os.environ["TRITON_CACHE_DIR"], "early").write_text("x")
 http.server.HTTPServer.server_activate = activate"""
-    agent.fill()
     variables = with_startup_code(agent, tmp_path / "site", code)
+    agent.fill(**variables)
     with agent.serving(**variables, WARMSTART_REPUBLISH_AFTER="0.2"):
         assert (agent.report["outcome"], agent.report["late_files"]) == ("hit", {"triton": 1})
         agent.tokens(new_kernel="later")

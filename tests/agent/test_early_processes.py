@@ -43,7 +43,7 @@ def start(agent):
     ids=["forked", "bound-to-cores", "with-threads", "safe", "off"],
 )
 def test_early_processes_see_what_stock_ones_do(start, variables, expected):
-    late = {"VLLM_READ_EARLY": "late", "OMP_NUM_THREADS": "7"}
+    late = {"VLLM_READ_EARLY": "on", "OMP_NUM_THREADS": "7"}
     how, stock = start(late, fill=True, **variables)
     assert (how, stock[0]["at_import"]) == (["stock"] * 3, late)
     assert (stock[2]["open_files"], stock[2]["is_parents_child"]) == (777, True)
@@ -66,8 +66,9 @@ def test_a_variable_that_is_not_as_recorded_gets_a_stock_process(agent, start, n
 
 
 def test_a_secret_that_vllm_sets_for_its_children_is_not_recorded(agent, start):
-    start({"SOME_TOKEN": "s3cr3t", "PROXY": "http://a:s3cr3t@h"}, fill=True)
-    assert "VLLM_NEW_AT_EACH_START" in str(agent.manifests)
+    secrets = {"SOME_TOKEN": "s3cr3t", "PROXY": "http://a:s3cr3t@h", "LICENCE": "s3cr3t"}
+    start(secrets | {"OMP_NUM_THREADS": "7"}, fill=True)
+    assert "OMP_NUM_THREADS" in str(agent.manifests)
     assert "s3cr3t" not in str(agent.manifests)
 
 

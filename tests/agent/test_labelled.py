@@ -1,13 +1,18 @@
 """What a labelled pod's files do to a Python. tests/cluster has the webhook and the mounts."""
 
+import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
 from devkit.local import wait_for
+from support.resources import SETTINGS
 from warmstart_agent.commands.install import bundle
 from warmstart_agent.engine.client import RequestError
+from warmstart_agent.engine.processes import descendants
+from warmstart_operator.build.injection import injection
 
 
 @pytest.fixture
@@ -101,3 +106,39 @@ def test_a_short_program_has_published_by_the_time_it_ends(pod):
 def test_asking_vllm_for_help_leaves_the_pods_report_alone(pod):
     before = pod.fill()
     assert (pod.finish("", "--help").returncode, pod.report) == (0, before)
+
+
+def as_the_webhook_starts_it(pod, script):
+    container = {"name": "vllm", "command": ["bash", "-c", script, "-"]}
+    given = {"metadata": {"labels": {"warmstart.dev/inject": "prewarm"}}}
+    patch = injection(given | {"spec": {"containers": [container]}}, "team", SETTINGS, "agent")
+    pod.launch = lambda words: [*patch[-1]["value"], *words]
+    return pod
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        ('STANDIN_EXIT=1 vllm serve "$@" 2>&1 | cat', 20),
+        ('STANDIN_EXIT=1 vllm serve "$@" & wait', 20),
+        ('STANDIN_EXIT=1 vllm serve "$@"; vllm serve "$@"', 20),
+        ('vllm serve "$@"; STANDIN_EXIT=1 vllm serve "$@"; true', 20),
+        ("true", 12),
+        ('vllm serve "$@"; exit 3', 0),
+        ('vllm serve "$@"; sleep 600', 0),
+    ],
+)
+def test_a_prewarm_job_ends_with_the_prewarms_own_result(pod, script, code):
+    done = as_the_webhook_starts_it(pod, script).finish("", WARMSTART_INJECT="prewarm")
+    assert done.returncode == code, done.stderr
+
+
+def test_under_an_images_own_entry_point_a_failed_prewarm_waits_for_the_jobs_probe(pod):
+    pod.in_shell('vllm serve "$@" | cat')
+    variables = {"WARMSTART_INJECT": "prewarm", "WARMSTART_JOB_IS_PROBED": "true"}
+    with pod.running(STANDIN_EXIT="1", **variables) as process:
+        wait_for("the note", (pod.folder / "failed").exists, 30)
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(1)
+        for pid in descendants(process.pid, set()):
+            os.kill(pid, signal.SIGKILL)

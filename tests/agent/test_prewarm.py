@@ -75,7 +75,7 @@ def test_garbage_from_a_compilation_config_exits_21(agent, tmp_path):
 def test_an_entry_that_fails_requests_is_replaced(agent):
     agent.fill(STANDIN_KERNEL="fail-requests")
     assert agent.finish("prewarm").returncode == 0
-    assert len(list(agent.store.glob("v1/*/entries/*/quarantine.json"))) == 1
+    assert len(agent.quarantined) == 1
     assert agent.serve()["outcome"] == "hit"
 
 
@@ -122,9 +122,8 @@ def test_dummy_weights_never_count_as_compared(agent):
 def test_a_prewarm_may_leave_its_check_to_the_first_pod(agent):
     assert agent.finish("prewarm", WARMSTART_LEAVE_CHECK="true").returncode == 0
     assert (len(agent.take_starts()), agent.manifests[-1]["checks"]) == (1, ["served"])
-    assert agent.fill()["outcome"] == "hit"
-    assert agent.manifests[-1]["checks"] == ["restored", "served"]
-    assert (agent.serve()["published"], len(agent.manifests)) == (False, 2)
+    report = agent.serve()
+    assert (report["outcome"], report["confirms"]) == ("hit", agent.manifests[0]["id"])
 
 
 def test_whose_users_never_get_the_answers_of_an_entry_that_fails_it(agent):

@@ -31,14 +31,42 @@ def test_a_server_that_the_agent_cannot_reach_is_not_kept_shut(agent):
         assert wait_for("an answer", lambda: answers, 30)[0] == [7, 7]
 
 
-def test_other_weights_are_not_held_to_the_record(agent, tmp_path):
+@pytest.fixture
+def checkpoint(tmp_path):
     (model := tmp_path / "model").mkdir()
-    (model / "model.safetensors").write_bytes(b"one" * 100_000)
-    agent.fill(model=str(model))
-    (model / "model.safetensors").write_bytes(b"two" * 100_000)
+
+    def write(content):
+        (model / "model.safetensors").write_bytes(content * 100_000)
+        return str(model)
+
+    return write
+
+
+def test_other_weights_are_not_held_to_the_record_of_a_verified_entry(agent, checkpoint):
+    with agent.running(name="prewarm", model=checkpoint(b"one")) as prewarm:
+        assert prewarm.wait(60) == 0
     agent.take_starts()
-    assert agent.serve(model=str(model), STANDIN_TOKEN="8")["outcome"] == "hit"
+    assert agent.serve(model=checkpoint(b"two"), STANDIN_TOKEN="8")["outcome"] == "hit"
     assert len(agent.take_starts()) == 1
+
+
+def test_an_unverified_entry_serves_only_weights_that_it_has_an_answer_for(agent, checkpoint):
+    agent.fill(model=checkpoint(b"one"))
+    agent.take_starts()
+    assert agent.fill(model=checkpoint(b"two"), STANDIN_TOKEN="8")["reason"] == "Unverified"
+    assert len(agent.take_starts()) == 2
+    for content, token in ((b"one", "7"), (b"two", "8")):
+        assert agent.serve(model=checkpoint(content), STANDIN_TOKEN=token)["outcome"] == "hit"
+
+
+@pytest.mark.parametrize("command", ["run", "prewarm"])
+def test_new_weights_do_not_hide_an_entry_that_restores_wrongly(agent, checkpoint, command):
+    agent.fill(model=checkpoint(b"one"), STANDIN_KERNEL="garbage")
+    if command == "prewarm":
+        with agent.running(name=command, model=checkpoint(b"two")) as prewarm:
+            assert prewarm.wait(60) == 0
+    with agent.serving(model=checkpoint(b"two")):
+        assert agent.tokens() == [7, 7]
 
 
 def test_weights_that_change_unseen_cost_one_pod_a_compile_and_blame_nothing(agent):

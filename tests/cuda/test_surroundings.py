@@ -11,6 +11,7 @@ from devkit.gpu.nullgpu import Environment
 from devkit.models import zoo_models
 from devkit.models.zoo import CUDA
 from devkit.starts import Starter, check_hit, prewarm_or_fail
+from support.entries import quarantined_in
 from support.models import python_path
 from support.needs import need_programs
 from support.paths import PLUGINS
@@ -36,7 +37,7 @@ def test_two_ranks_hit_and_a_node_that_cannot_fuse_all_reduces_keeps_to_itself(s
     failing = starter("qwen3", "-tp=2", **two).run(cache, publish=True)
     assert (failing.report["reason"], failing.report["published"]) == ("SignatureChanged", True)
     assert "all_reduce_fusion" in failing.report["message"]
-    assert not list(cache.rglob("quarantine.json"))
+    assert quarantined_in(cache) == []
     again = sound.run(cache)
     assert again.report["outcome"] == "hit", again.report["message"]
     assert [graph["rank"] for graph in again.report["graphs"]] == [0, 1]

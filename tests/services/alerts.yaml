@@ -56,3 +56,8 @@ WarmstartOperatorDown:
 WarmstartReconcilesFailing:
   fires: {warmstart_operator_failing_resources: 1+0x30}
   quiet: [{warmstart_operator_failing_resources: 0+0x25 1+0x5}]
+WarmstartSigningKeyLost:
+  fires:
+    warmstart_cache_unknown_key_entries: 12+0x30
+  quiet:
+    - warmstart_cache_unknown_key_entries: 0+0x30

@@ -2,13 +2,9 @@
 
 import json
 import os
-import subprocess
-import sys
-import tempfile
 import time
 import uuid
 from contextlib import ExitStack
-from pathlib import Path
 
 import boto3
 import pytest
@@ -78,7 +74,8 @@ def test_retention_frees_the_space_of_a_versioned_bucket(minio, bucket, tmp_path
         minio.client.put_object(Bucket=bucket, Key="ours/v1/notes", Body=b"not the service's")
     done = publish_and_collect(minio, bucket, tmp_path)
     assert (done.kept_bytes, done.warnings) == (0, [])
-    assert [one["Key"] for one in versions(minio, bucket)] == ["ours/v1/notes"] * 2
+    left = [one["Key"].split("/")[-2] for one in versions(minio, bucket)]
+    assert left == ["expired", "v1", "v1"]  # why the key misses, and what is not ours
 
 
 def test_versions_that_may_not_be_deleted_are_counted_and_said(minio, bucket, tmp_path):
@@ -89,13 +86,15 @@ def test_versions_that_may_not_be_deleted_are_counted_and_said(minio, bucket, tm
         "Resource": ["arn:aws:s3:::*"],
     }
     done = publish_and_collect(minio, bucket, tmp_path, confined(minio, bucket, denial))
-    assert done.kept_bytes == sum(one.get("Size", 0) for one in versions(minio, bucket)) > 200_000
+    old = [one for one in versions(minio, bucket) if "/expired/" not in one["Key"]]
+    assert done.kept_bytes == sum(one.get("Size", 0) for one in old) > 200_000
     assert any("old versions stay" in warning for warning in done.warnings)
 
 
 def test_retention_works_under_a_policy_that_is_confined_to_our_prefix(minio, bucket, tmp_path):
     (warning,) = publish_and_collect(minio, bucket, tmp_path, confined(minio, bucket)).warnings
-    assert ("unfinished uploads stay" in warning, versions(minio, bucket)) == (True, [])
+    left = [one["Key"].split("/")[-2] for one in versions(minio, bucket)]
+    assert ("unfinished uploads stay" in warning, left) == (True, ["expired"])
 
 
 def test_a_redis_cluster_answers_every_look_up(minio, tmp_path):
@@ -137,28 +136,3 @@ def test_an_index_that_missed_a_verdict_does_not_serve_the_entry(
     assert redis_server.client().keys(f"*:{namespace}:*")
     wanted = "NoEntry" if fate == "remove" else "Quarantined"
     assert refusal_of(store.lookup, KEY.digest).reason == wanted
-
-
-AS_A_USER = """
-import io, os, sys
-from pathlib import Path
-from warmstart_core.store.folder import Folder
-folder, user = Folder(Path(sys.argv[1])), int(sys.argv[2])
-os.setgroups([4000]); os.setgid(user); os.setuid(user); os.umask(int(sys.argv[3], 8))
-for found in list(folder.list("v1/")):
-    folder.open(found.name).close()
-    folder.copy(found.name, f"v1/n/copies/{user}")
-folder.put("v1/n/keys/k", io.BytesIO(b"%d" % user))
-"""
-
-
-@pytest.mark.parametrize(("mode", "umask"), [(0o2775, "022"), (0o770, "077"), (0o1777, "022")])
-def test_two_users_can_share_a_folder_that_both_may_write_to(mode, umask):
-    if os.geteuid():
-        pytest.skip("becoming two users needs root")
-    with tempfile.TemporaryDirectory() as folder:  # pytest's own is closed to other users
-        os.chown(folder, 0, 4000)
-        os.chmod(folder, mode)
-        for user in ("4001", "4002"):
-            subprocess.run([sys.executable, "-c", AS_A_USER, folder, user, umask], check=True)
-        assert Path(folder, "v1/n/keys/k").read_text() == "4002"

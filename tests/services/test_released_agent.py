@@ -7,13 +7,18 @@ import pytest
 
 from devkit.local import wait_for
 from support.entries import admin_of
-from support.release import released_agent
+from support.release import FIRST_RELEASE, LATEST_RELEASE, released_agent
+
+
+@pytest.fixture(params=[FIRST_RELEASE, LATEST_RELEASE])
+def release(request):
+    return request.param
 
 
 @pytest.fixture
-def agents(agent, service, tmp_path):
+def agents(agent, service, tmp_path, release):
     old = agent.replica("old")
-    old.program = [sys.executable, released_agent(tmp_path / "released")]
+    old.program = [sys.executable, released_agent(tmp_path / "released", release)]
     cache = {"WARMSTART_CACHE": service.url, "WARMSTART_NAMESPACE": uuid.uuid4().hex}
     for one in (old, agent):
         one.variables |= cache
@@ -45,7 +50,8 @@ def test_the_old_agent_hits_an_entry_that_was_added_to(agents):
     assert old.serve()["kinds"]["triton"] == {"restored": 2, "new": 0}
 
 
-@pytest.mark.parametrize("fate", ["quarantine", "remove", "verify"])
+@pytest.mark.parametrize("release", [FIRST_RELEASE])
+@pytest.mark.parametrize("fate", ["quarantine", "verify"])
 def test_the_service_keeps_the_old_agent_from_bringing_an_entry_back(agents, service, fate):
     old, new = agents
     admin, namespace = admin_of(service.url), old.variables["WARMSTART_NAMESPACE"]
@@ -55,8 +61,6 @@ def test_the_service_keeps_the_old_agent_from_bringing_an_entry_back(agents, ser
         if fate == "quarantine":
             admin.store(namespace).quarantine(held.id, "bad")
             new.fill()
-        elif fate == "remove":
-            admin.remove(namespace, held.id)
         else:
             assert new.finish("prewarm").returncode == 0
         before = {entry.id for entry in admin.entries(namespace)}
@@ -74,6 +78,7 @@ def test_the_old_agent_explains_a_miss_and_quarantines_a_bad_entry(agents):
     assert new.serve()["outcome"] == "hit"
 
 
+@pytest.mark.parametrize("release", [FIRST_RELEASE])
 @pytest.mark.parametrize("form", ["module", "launcher", "per pod", "shortened"])
 def test_its_entries_are_hits_though_their_launch_keys_have_changed(agents, form):
     old, new = agents

@@ -131,3 +131,15 @@ def test_no_one_pins_in_a_shared_namespace(shared, tmp_path):
         return [entry.id for entry in ServiceAdmin(admin).entries("ci") if entry.pinned]
 
     assert wait_for("the claim", pinned, 10) == [other.id]
+
+
+def test_a_shared_entry_is_pinned_for_the_workloads_of_other_namespaces(shared, tmp_path):
+    admin, holder = shared.client("admin"), "2" * 32
+    entry = published(open_store(shared.client("ci"), "ci"), tmp_path, "ci", "in use")
+    admin.call("PUT", "pins", {"dev": [holder]}, 30)
+    open_store(shared.client("dev", {"Warmstart-Holder": holder}), "dev").lookup(entry.launch_key)
+
+    def pinned():
+        return [one.id for one in ServiceAdmin(admin).entries("ci") if one.pinned]
+
+    assert wait_for("the claim", pinned, 10) == [entry.id]

@@ -6,14 +6,16 @@ from dataclasses import replace
 
 import pytest
 
-from devkit.local import wait_for
+from devkit.local import free_port, running, wait_for
 from devkit.servers import BUCKET, CacheService, Certificates
 from support.entries import KEY, published, refusal_of
+from support.paths import WARMSTART
 from warmstart_core.admin import Policy
 from warmstart_core.admin.admins import ServiceAdmin
 from warmstart_core.formats.report import Report
 from warmstart_core.store.address import locate, open_store
 from warmstart_core.util.errors import CacheError
+from warmstart_operator.controllers.self_test import _signing_keys
 from warmstart_server.security.signing import Keyring
 
 pytestmark = pytest.mark.usefixtures("quick_packing")
@@ -242,8 +244,49 @@ def test_keys_rotate_without_losing_an_entry_or_adopting_a_forged_one(tmp_path):
         entry = published(store, tmp_path)
         forged = published(open_store(str(service.store_folder), "default"), tmp_path, model="x")
         keys.write_text(f"{new}\n{old}\n")
-        wait_for("new signatures", lambda: admin.collect(Policy(), False).signed_anew == 1, 30)
+        wait_for("new signatures", lambda: admin.sign_again(None) == 1, 30)
     keys.write_text(new)
     with service:
         assert store.lookup(entry.launch_key) == entry
         assert refusal_of(store.lookup, forged.launch_key).reason == "Untrusted"
+
+
+def test_what_only_a_stolen_key_signed_goes_with_it_and_is_counted(tmp_path, minio, redis_server):
+    keys, (stolen, new) = tmp_path / "keys", ("s" * 32, "n" * 32)
+    keys.write_text(stolen)
+    options = (f"--signing-keys={keys}", f"--store=s3://{BUCKET}/stolen", "--gc-interval=0.2")
+    with CacheService(tmp_path, minio, redis_server, *options) as service:
+        store, admin = open_store(service.url, "default"), ServiceAdmin(locate(service.url))
+        forged = published(store, tmp_path)
+        keys.write_text(f"{new} {stolen}")
+
+        def is_signed_with_the_new_key():
+            entry = published(store, tmp_path, model="later")
+            name = f"stolen/v1/default/entries/{entry.id}/signature"
+            (ours := Keyring()).load(new)
+            return minio.client.get_object(Bucket=BUCKET, Key=name)["Body"].read() == ours.sign(
+                entry
+            )
+
+        wait_for("the new key", is_signed_with_the_new_key, 30, 1)
+        admin.collect(Policy(), False)
+        assert (store.lookup(forged.launch_key), service.metric("unknown_key_entries")) == (
+            forged,
+            0,
+        )
+        keys.write_text(new)
+        wait_for("the count", lambda: service.metric("unknown_key_entries") == 1, 30)
+        assert refusal_of(store.lookup, forged.launch_key).reason == "Untrusted"
+        assert "1 of the stored entries" in _signing_keys(service.url, str, "home", "warmstart")
+
+
+def test_with_no_options_the_service_is_its_owners_alone(agent):
+    port = free_port()
+    agent.variables |= {"WARMSTART_CACHE": f"http://localhost:{port}", "XDG_CONFIG_HOME": ""}
+    command, stranger = [WARMSTART, "server", f"--port={port}"], agent.replica("stranger")
+    with running(command, agent.folder / "server.log", env=agent.environment({})):
+        wait_for("the service", lambda: agent.ask("cache", "ls").returncode == 0, 30)
+        assert stranger.serve(until="not published")["reason"] == "AccessDenied"
+        assert [agent.fill()["outcome"], agent.serve()["outcome"]] == ["miss", "hit"]
+    (token,) = agent.folder.glob(".config/warmstart/tokens/*")
+    assert token.stat().st_mode & 0o077 == 0

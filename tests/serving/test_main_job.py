@@ -12,7 +12,7 @@ import pytest
 from devkit.local import free_port, run, wait_for
 from devkit.models import variant_of
 from devkit.starts import Starter, check_hit
-from support.entries import everything_stored, republish
+from support.entries import everything_stored, quarantined_in, republish
 from support.models import SECRETS, TRACED, python_path, reference_tokens, workspace_of
 from support.paths import PLUGINS
 from support.prometheus import panel_queries, scraping
@@ -178,7 +178,7 @@ def test_no_user_gets_an_answer_of_kernels_that_load_and_compute_wrongly(
     start = Starter(tmp_path, tiny).run(cache)  # which asks as soon as /health answers
     assert (start.tokens, start.report["reason"]) == (two_models.right[0], "RestoredStartFailed")
     assert "answered otherwise than recorded" in start.report["message"]
-    assert [path.parent.name for path in cache.rglob("quarantine.json")] == [bad]
+    assert quarantined_in(cache) == [bad]
 
 
 @pytest.mark.full
@@ -193,4 +193,4 @@ def test_kernels_that_break_the_start_are_dropped_and_quarantined(
     bad = republish(service.url, two_models.cold[0].report, break_kernels, cache)
     start = Starter(tmp_path, tiny).run(cache, publish=True)
     assert (start.tokens, start.report["reason"]) == (two_models.right[0], "RestoredStartFailed")
-    assert [path.parent.name for path in cache.rglob("quarantine.json")] == [bad]
+    assert quarantined_in(cache) == [bad]

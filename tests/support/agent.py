@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from devkit.local import free_port, running, wait_for
+from support.entries import quarantined_in
 from support.paths import STANDIN, WARMSTART
 from warmstart_agent.engine.client import Endpoint, RequestError
 from warmstart_agent.engine.command import parse_serve_command
@@ -127,7 +128,7 @@ class Agent:
 
     @property
     def quarantined(self):
-        return [path.parent.name for path in self.store.glob("v1/*/entries/*/quarantine.json")]
+        return quarantined_in(self.store)
 
     @property
     def workspace(self):

@@ -1,4 +1,5 @@
 import gzip
+import json
 import uuid
 
 import pytest
@@ -79,3 +80,9 @@ def republish(source, report, change, cache):
     draft = draft.having(answers=entry.answers, weights=entry.weights, processes=entry.processes)
     draft.publish(open_store(str(cache), "default"), 60)
     return draft.manifest.id
+
+
+def quarantined_in(folder):
+    """The ids of the first compiles that a verdict names."""
+    verdicts = (json.loads(path.read_text()) for path in folder.glob("v1/*/verdicts/*"))
+    return [origin for verdict in verdicts for origin in verdict["origins"]]

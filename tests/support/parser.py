@@ -7,7 +7,7 @@ from collections import defaultdict
 from devkit.local import run
 from support.paths import PROGRAMS
 from warmstart_agent.engine.command import parse_serve_command
-from warmstart_agent.engine.flags import VALUE_COUNTS, long_name
+from warmstart_core.formats.vllm_flags import VALUE_COUNTS, long_name
 
 # For each setting, its flags, and its values with their spellings. None of them is a default.
 _SETTINGS = [

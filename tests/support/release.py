@@ -1,4 +1,4 @@
-"""The agent of the first release, from the repository's history."""
+"""The agent of an earlier release, from the repository's history."""
 
 import tarfile
 
@@ -7,17 +7,16 @@ import pytest
 from devkit.local import CheckError, run
 from support.paths import ROOT
 
-FIRST_RELEASE = "9898c9a"
+FIRST_RELEASE, LATEST_RELEASE = "9898c9a", "7530778"
 
 
-def released_agent(folder):
+def released_agent(folder, release=FIRST_RELEASE):
     """A folder that `python3 FOLDER run ...` runs, as `warmstart install` made it."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        source = f"{FIRST_RELEASE}:cachesvc"
-        run("git", "-C", ROOT, "archive", "-o", folder / "old.tar", source, "warmstart_agent")
+        run("git", "-C", ROOT, "archive", "-o", folder / "old.tar", f"{release}:cachesvc")
     except CheckError:
-        pytest.skip(f"this checkout lacks the commit {FIRST_RELEASE}: git fetch --unshallow")
+        pytest.skip(f"this checkout lacks the commit {release}: git fetch --unshallow")
     with tarfile.open(folder / "old.tar") as archive:
         archive.extractall(folder, filter="data")
     (folder / "old.tar").unlink()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from warmstart_agent.key.accelerators import nvidia_smi
 from warmstart_agent.key.software import Installation, is_cpu_build
 from warmstart_core.util.errors import cause
 from warmstart_core.util.files import check_writable
@@ -152,10 +153,14 @@ def gpu_driver(software: dict[str, str]) -> Finding:
     cuda = max((found.partition(".")[0] for found in runtimes), default=None)
     if is_cpu_build(software) or not cuda:
         return Finding("gpu", Status.SKIPPED, "this vLLM does not use CUDA")
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    if _NVIDIA_DEVICE.exists() and not shutil.which(query[0]):
-        message = "nvidia-smi is missing, so the launch key cannot tell GPUs apart"
-        return Finding("gpu", Status.WARNING, message, "put it on the path")
+    query = [
+        nvidia_smi() or "nvidia-smi",
+        "--query-gpu=name,driver_version",
+        "--format=csv,noheader",
+    ]
+    if _NVIDIA_DEVICE.exists() and not nvidia_smi():
+        message = "nvidia-smi is missing, so the GPU is unknown and nothing is cached"
+        return Finding("gpu", Status.FAILED, message, "put it on the path")
     listing, problem = run_tool(query)
     if problem or not (first := re.match(r"(.+), (\d+)\S*", listing)):
         message = f"no GPU driver answers: {problem or 'nvidia-smi lists no GPU'}"

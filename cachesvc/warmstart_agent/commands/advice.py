@@ -25,8 +25,12 @@ ADVICE: dict[str, tuple[str, str]] = {
         "Raise the limit that the message names.",
     ),
     Reason.UNTRUSTED: (
-        "The manifest's signature is missing or wrong.",
+        "The manifest's signature is missing or wrong, or a stranger may have written it.",
         "Find out who wrote to the store, or where the signing key went. A publish replaces it.",
+    ),
+    Reason.UNVERIFIED: (
+        "No prewarm has verified the entry, and this start has other weights or is a prewarm.",
+        "Nothing: this start compiles, and records its answer. A verified entry fits any weights.",
     ),
     Reason.CORRUPT_ENTRY: ("A manifest or a blob is missing or damaged.", _REPLACED),
     Reason.NEWER_FORMAT: ("A later Warmstart wrote the entry.", "Upgrade Warmstart."),

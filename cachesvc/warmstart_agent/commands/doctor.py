@@ -21,6 +21,7 @@ from warmstart_agent.workspace import Workspace, default_work_dir
 from warmstart_agent.workspace.journal import FeatureLost, Unsupported
 from warmstart_core.flags import Parser, split_command
 from warmstart_core.store import ANSWER_SECONDS, Store
+from warmstart_core.store.service import ServiceStore
 from warmstart_core.util.deadline import within
 from warmstart_core.util.errors import CacheError, Reason, cause
 from warmstart_core.util.log import progress
@@ -36,6 +37,7 @@ examples:
   warmstart doctor --cache https://cache.example:8470 --token-file token -- /opt/venv/bin/vllm"""
 _TESTED = ("0.32.", "0.35.")
 _IMPORT_SECONDS = 300
+_FOLDER_REMEDY = "Name a folder with --cache that has room; a group's needs `chmod -R g+rwX` once."
 _TRY_THE_HOOK = "from warmstart_agent.hook.compat import walk; walk()"
 
 
@@ -130,21 +132,28 @@ def _cache(store: Store, mode: CacheMode) -> Iterator[Finding]:
             if error.reason is not Reason.NO_ENTRY:
                 raise
 
+    is_service = isinstance(store, ServiceStore)
     skip = "the cache mode is Disabled" if mode is CacheMode.DISABLED else ""
-    yield (reading := _tried("cache-read", read, skip, "a look-up was answered"))
+    yield (reading := _tried("cache-read", read, skip, "a look-up was answered", is_service))
     if reading.status is Status.FAILED:
         skip = "the cache cannot be read"
     elif mode is CacheMode.READ_ONLY:
         skip = "the cache mode is ReadOnly"
-    yield _tried("cache-write", store.try_writing, skip, "an object was written and removed")
+    yield _tried(
+        "cache-write", store.try_writing, skip, "an object was written and removed", is_service
+    )
 
 
-def _tried(check: str, step: Callable[[], None], skip: str, success: str) -> Finding:
+def _tried(
+    check: str, step: Callable[[], None], skip: str, success: str, is_service: bool
+) -> Finding:
     if skip:
         return Finding(check, Status.SKIPPED, skip)
     try:
         within(ANSWER_SECONDS, "the request", step)
     except CacheError as error:
         remedy = ADVICE[error.reason][1]
+        if not is_service:
+            remedy = _FOLDER_REMEDY
         return Finding(check, Status.FAILED, str(error), remedy[0].lower() + remedy[1:-1])
     return Finding(check, Status.OK, success)

@@ -70,7 +70,7 @@ def _predict(store: Store, argv: list[str], extra_caches: list[str], ignored: li
     except CacheError as error:
         if error.reason is not Reason.NO_ENTRY:
             return Report(Outcome.MISS, error.reason, str(error))
-        why_not = explain_absence(store, key)
+        why_not = explain_absence(store, key, error)
         return Report(Outcome.MISS, error.reason, why_not.message, differences=why_not.differences)
     graphs = counted(len(entry.graphs), "graph")
     message = f"it would restore entry {entry.id[:12]} and check its {graphs} against the model"

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -22,6 +23,7 @@ from warmstart_core.util.log import say
 # All else is imported late, so that a fault in it can still end in stock vLLM.
 
 _REPORT_SECONDS = 2  # vLLM's start waits for it
+_PROBED_VARIABLE, _PROBE_SECONDS = "WARMSTART_JOB_IS_PROBED", 60
 
 
 def main() -> NoReturn:
@@ -60,6 +62,7 @@ def _prewarm(argv: list[str]) -> int:
     from warmstart_agent.supervisor.launcher import Notes
 
     code = 1
+    Notes.from_above().note_exit(ExitCode.VLLM_FAILED, is_final=False)  # should we be killed
     try:
         if not server_head(argv):
             why = "an engine inside a program cannot be verified; its first start fills the cache"
@@ -70,6 +73,9 @@ def _prewarm(argv: list[str]) -> int:
         code = error.code
     finally:
         Notes.from_above().note_exit(code)
+    if code and _PROBED_VARIABLE in os.environ and LAUNCHER_VARIABLE not in os.environ:
+        # The script above us might hide our code, so we hold it until the Job's probe has failed.
+        time.sleep(0 if os.getpid() == 1 else _PROBE_SECONDS)
     return code
 
 

@@ -79,8 +79,13 @@ def add_machine_options(parser: Parser, with_mode: bool) -> None:
         parser.option("--cache-mode", "MODE", about, type=one_of(modes), default=modes[0])
 
 
-def add_holder_option(parser: Parser) -> None:
+def add_operator_options(parser: Parser) -> None:
     parser.option("--holder", "ID", argparse.SUPPRESS, type=_holder)
+    parser.option("--commits", "MODEL@COMMIT,...", argparse.SUPPRESS, type=_commits)
+
+
+def commits_of(options: argparse.Namespace) -> dict[str, str]:
+    return dict(one.split("@") for one in options.commits or ())
 
 
 def store_of(options: argparse.Namespace, holder: str | None = None) -> Store:
@@ -118,7 +123,7 @@ def parse_settings(command: str, arguments: list[str]) -> Settings:
         ignored=options.ignore or [],
         weights=options.weights,
         weights_dir=options.weights_dir,
-        commits=dict(one.split("@") for one in options.commits or ()),
+        commits=commits_of(options),
         is_prewarm=command == "prewarm",
         variables=_as_variables(options),
     )
@@ -153,8 +158,7 @@ def _parser(command: str, example: str) -> Parser:
     add_entry_options(parser)
     add_machine_options(parser, with_mode=command == "run")
     # Between the operator and its pods only.
-    add_holder_option(parser)
-    parser.option("--commits", "MODEL@COMMIT,...", argparse.SUPPRESS, type=_commits)
+    add_operator_options(parser)
     parser.option("--pod-phases", "FILE", argparse.SUPPRESS, type=path)
     about = "where a hub model's weights come from: hub, or cache"
     parser.option("--weights", "SOURCE", about, type=one_of(["hub", "cache"]), default="hub")

@@ -20,7 +20,6 @@ from warmstart_agent.engine.answers import (
 from warmstart_agent.engine.child import hold_signals, unless_interrupted
 from warmstart_agent.engine.command import ServeCommand, parse_serve_command
 from warmstart_agent.engine.entry_points import INJECT_VARIABLE, server_head
-from warmstart_agent.engine.flags import COMPILATION_CONFIG
 from warmstart_agent.engine.hub_models import HubModel, at_commit
 from warmstart_agent.supervisor.launch import Launch, checked, prepare_launch
 from warmstart_agent.supervisor.launcher import launching
@@ -34,6 +33,7 @@ from warmstart_agent.workspace import Workspace
 from warmstart_agent.workspace.journal import EntryRestored, WeightsLoaded
 from warmstart_core.formats.manifest import EAGER, RESTORED, SERVED, Manifest
 from warmstart_core.formats.report import Outcome
+from warmstart_core.formats.vllm_flags import COMPILATION_CONFIG
 from warmstart_core.store import ANSWER_SECONDS, SEARCH_SECONDS
 from warmstart_core.util.deadline import Task, within
 from warmstart_core.util.errors import CacheError, CommandError, ExitCode, Reason

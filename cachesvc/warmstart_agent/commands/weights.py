@@ -5,7 +5,12 @@ import json
 import os
 import signal
 
-from warmstart_agent.commands.options import add_holder_option, add_store_options, store_of
+from warmstart_agent.commands.options import (
+    add_operator_options,
+    add_store_options,
+    commits_of,
+    store_of,
+)
 from warmstart_agent.engine.child import hold_signals, unless_interrupted
 from warmstart_agent.engine.command import parse_serve_command
 from warmstart_agent.engine.hub_models import HUB_ID, HubModel, hub_models, why_not_from_a_folder
@@ -53,7 +58,7 @@ def _parser() -> Parser:
     add_store_options(parser)
     about = "try each step again for twice this long, if its trouble may pass"
     parser.option("--transfer-timeout", "TIME", about, type=positive_duration, default="2m")
-    add_holder_option(parser)
+    add_operator_options(parser)
     parser.option("--summary", "FILE", argparse.SUPPRESS, type=path)  # for the operator
     return parser
 
@@ -74,6 +79,8 @@ def _pushes(options: argparse.Namespace, argv: list[str]) -> list[Push]:
         models = [HubModel(options.model, options.revision or "main")]
     else:
         raise CommandError(f"{options.model!r} is not a model's id on the hub, like Qwen/Qwen3-8B")
+    commits = commits_of(options)
+    models = [HubModel(one.name, commits.get(one.name, one.revision)) for one in models]
     place = (store_of(options, options.holder), options.namespace, Hub(token))
     return [Push(*place, model, 2 * options.transfer_timeout) for model in models]
 

@@ -50,6 +50,15 @@ def disagreement(tested: Answers, reference: Answers, least: float) -> str | Non
 
 def far_apart(tested: Answers, reference: Answers) -> str | None:
     """As `disagreement`, over the part that both have, and with room for other kernels."""
+    pair = _common_parts(tested, reference)
+    return disagreement(*pair, EAGER_TOLERANCE) if pair else None
+
+
+def are_comparable(one: Answers, other: Answers) -> bool:
+    return _common_parts(one, other) is not None
+
+
+def _common_parts(tested: Answers, reference: Answers) -> tuple[Answers, Answers] | None:
     steps = min(len(tested.tokens), len(reference.tokens))
     is_scored = bool(tested.prompt_logprobs and reference.prompt_logprobs)
     first, second = (
@@ -62,7 +71,7 @@ def far_apart(tested: Answers, reference: Answers) -> str | None:
         )
         for one in (tested, reference)
     )
-    return disagreement(first, second, EAGER_TOLERANCE) if _shape(first) == _shape(second) else None
+    return (first, second) if _shape(first) == _shape(second) else None
 
 
 def noise(first: Answers, repeats: Iterable[Answers]) -> float:

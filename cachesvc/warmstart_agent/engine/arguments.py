@@ -9,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from warmstart_agent.engine.flags import COMPILATION_CONFIG, VALUE_COUNTS, long_name, unaliased
+from warmstart_core.formats.vllm_flags import COMPILATION_CONFIG, VALUE_COUNTS, long_name, unaliased
 from warmstart_core.util.errors import CacheError, CommandError, Reason, cause
 
 _DTYPES = {"half": "float16", "float": "float32"}

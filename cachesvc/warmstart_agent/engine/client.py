@@ -33,9 +33,10 @@ class RequestError(Exception):
 
 
 class WrongAnswerError(RequestError):
-    def __init__(self, message: str, answers: Answers) -> None:
+    def __init__(self, message: str, answers: Answers, is_proven: bool = True) -> None:
+        """It is not proven if there was no right answer to compare with."""
         super().__init__(message)
-        self.answers = answers
+        self.answers, self.is_proven = answers, is_proven
 
 
 def remove_dead_socket(command: ServeCommand) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from warmstart_agent.engine.arguments import Argument, meaning, split
 from warmstart_agent.engine.entry_points import python_target, server_head
-from warmstart_agent.engine.flags import COMPILATION_CONFIG
+from warmstart_core.formats.vllm_flags import COMPILATION_CONFIG
 from warmstart_core.util.digests import digest
 from warmstart_core.util.errors import CacheError, CommandError, Reason
 

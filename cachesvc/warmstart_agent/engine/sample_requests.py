@@ -50,13 +50,13 @@ def exercise(endpoint: Endpoint, media: set[str], *, on_cpu: bool, thorough: boo
 
 
 def probe(endpoint: Endpoint, media: set[str], *, on_cpu: bool) -> Answers | None:
-    """The beginning of what `exercise` records, in one request. None if that is not for us to ask.
+    """The beginning of what `exercise` records. None if that is not for us to ask.
 
     Raises RequestError if the server fails.
     """
     try:
         requests = _Requests(endpoint, endpoint.request("/v1/models")["data"][0], on_cpu)
-        hearing = [partial(requests.transcribe, 1)] if "audio" in media else []
+        hearing = [requests.transcribe] if "audio" in media else []
         return _first(requests.begin, requests.embed, *hearing)
     except RequestError as error:
         is_refusal = error.status is not None and (error.status < 500 or error.status == 503)
@@ -157,10 +157,9 @@ class _Requests:
                 self._pool(input=given)
         return replace(answers, noise=noise(answers, repeats))
 
-    def transcribe(self, count: int | None = None) -> Answers:
+    def transcribe(self) -> Answers:
         fields = {"model": self._model, "temperature": 0, "max_completion_tokens": 4}
-        pitches = samples.PITCHES[:count]
-        sounds = (Upload(fields, "sound.wav", samples.sound(pitch)) for pitch in pitches)
+        sounds = (Upload(fields, "sound.wav", samples.sound(pitch)) for pitch in samples.PITCHES)
         heard = [self._endpoint.request("/v1/audio/transcriptions", sound) for sound in sounds]
         return Answers(transcripts=[one["text"] for one in heard])
 

@@ -70,7 +70,8 @@ FEATURES = (
             "torch._dynamo.aot_compile_types": "BundledAOTAutogradSerializableCallable",
             "torch._dynamo.guards": "CheckFunctionManager _get_closure_vars match_on_id_for_tensor",
             "torch._dynamo.trace_rules": "_lazy_module_init",
-            "torch._dynamo.utils": "compilation_time_metrics",
+            "torch._dynamo.output_graph": "OutputGraph.call_user_compiler",
+            "torch._dynamo.utils": "compilation_time_metrics run_node",
             "torch._dynamo.variables.functions": "invoke_and_store_as_constant",
             "torch._inductor.config": "freezing",
             "torch._subclasses.fake_tensor": "unset_fake_temporarily",
@@ -88,6 +89,7 @@ FEATURES = (
             "vllm.compilation.wrapper": "_compiled_callable",
             "vllm.distributed.parallel_state": "_TP",
             "torch._dynamo.aot_compile": "_artifacts runtime_env",
+            "torch._dynamo.variables.functions": "_torchdynamo_inline",
         },
         patch=("vllm.compilation.decorators", "redirect_graphs"),
     ),
@@ -175,10 +177,7 @@ FEATURES = (
     Feature(
         "timing the phases",
         OPTIONAL,
-        {
-            WORKER: "Worker.determine_available_memory Worker.compile_or_warm_up_model",
-            "torch._dynamo.output_graph": "OutputGraph.call_user_compiler",
-        },
+        {WORKER: "Worker.determine_available_memory Worker.compile_or_warm_up_model"},
         {"vllm.v1.worker.gpu.model_runner": "profile_cudagraph_memory capture_model"},
     ),
     Feature(

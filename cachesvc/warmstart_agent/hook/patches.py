@@ -8,7 +8,16 @@ import time
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from warmstart_agent.hook import FINDER, cute, first_request, restore_wait, session, timing, weights
+from warmstart_agent.hook import (
+    FINDER,
+    cute,
+    first_request,
+    restore_wait,
+    session,
+    timing,
+    variables,
+    weights,
+)
 from warmstart_agent.hook.compat import Feature
 from warmstart_agent.hook.hold_requests import HeldApplication
 from warmstart_agent.hook.session import record, workspace
@@ -113,6 +122,7 @@ def announce_server(uvicorn: Any) -> None:
     @functools.wraps(stock)
     async def startup(server: Any, *args: Any, **kwargs: Any) -> None:
         workspace.note_unready()
+        variables.watch(session.IS_PROGRAM)
         held = None
         with session.optional("holding requests during the check"):
             held = HeldApplication(server.config) if workspace.gate.hold else None

@@ -3,10 +3,10 @@
 import functools
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-from warmstart_agent.hook.session import record, workspace
+from warmstart_agent.hook import variables
+from warmstart_agent.hook.session import IS_PROGRAM, record, workspace
 from warmstart_agent.workspace.journal import GraphsCaptured, MemoryProfiled, WarmedUp, WorkerStep
 
 _OF_THE_WORKER = {
@@ -24,6 +24,8 @@ def timed(event: type[WorkerStep], step: Callable[..., Any]) -> Callable[..., An
         began = time.monotonic()
         result = step(*args, **kwargs)
         workspace.note_unready()
+        if event is WarmedUp and not IS_PROGRAM:  # which may build another engine
+            variables.watch(False)
         record(event(time.monotonic() - began))
         return result
 
@@ -43,14 +45,13 @@ def time_what_follows(worker: Any) -> None:
 
 def at_end_of_tracing(note: Callable[[Any], None]) -> None:
     """On both of vLLM's paths, Dynamo hands its graph over here."""
-    with suppress(ImportError, AttributeError):
-        from torch._dynamo.output_graph import OutputGraph
+    from torch._dynamo.output_graph import OutputGraph
 
-        stock = OutputGraph.call_user_compiler
+    stock = OutputGraph.call_user_compiler
 
-        @functools.wraps(stock)
-        def call_user_compiler(output: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
-            note(gm)
-            return stock(output, gm, *args, **kwargs)
+    @functools.wraps(stock)
+    def call_user_compiler(output: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
+        note(gm)
+        return stock(output, gm, *args, **kwargs)
 
-        OutputGraph.call_user_compiler = call_user_compiler
+    OutputGraph.call_user_compiler = call_user_compiler

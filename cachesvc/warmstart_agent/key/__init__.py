@@ -16,6 +16,7 @@ from warmstart_agent.key.hardware import (
     hardware,
 )
 from warmstart_agent.key.software import Installation
+from warmstart_core.formats.shown import shown_inputs
 from warmstart_core.util.digests import digest
 from warmstart_core.util.redaction import redacted
 
@@ -33,6 +34,11 @@ class LaunchKey:
     @property
     def digest(self) -> str:
         return digest(self.inputs)
+
+    @property
+    def shown(self) -> dict[str, Any]:
+        """The inputs, as they may leave this machine."""
+        return shown_inputs(self.inputs)
 
     @property
     def digests(self) -> list[str]:

@@ -13,6 +13,7 @@ from typing import Protocol
 from warmstart_core.util.errors import CacheError, Reason, cause
 
 _NVIDIA_SMI_SECONDS = 20  # it is slow where the driver is not kept loaded
+_GPU = re.compile(r"[^\[\]]+, \d+\.\d+, [\d.]+")
 _XGMI = "11"  # a type of link in the kernel's topology
 
 
@@ -22,6 +23,9 @@ class Accelerator(Protocol):
 
     def devices(self) -> list[str]:
         """Each model that is present, once, with all about it that decides the compiled code."""
+
+    def slices(self) -> list[str]:
+        """The parts of a device that this container has, where `devices` does not show them."""
 
     def links(self) -> list[str]:
         """The kinds of link between devices. The PCIe route does not change the code."""
@@ -38,7 +42,12 @@ class Nvidia:
         listing = _nvidia_smi(
             "--query-gpu=name,compute_cap,driver_version", "--format=csv,noheader"
         )
-        return sorted({line.strip() for line in listing.splitlines() if line.strip()})
+        lines = {line.strip() for line in listing.splitlines()}
+        return sorted(filter(_GPU.fullmatch, lines))  # a GPU in trouble is listed with [N/A]
+
+    def slices(self) -> list[str]:
+        """Under MIG, a part of a GPU goes by the whole one's name."""
+        return sorted(set(re.findall(r"MIG (\S+) +Device", _nvidia_smi("-L"))))
 
     def links(self) -> list[str]:
         matrix = re.sub(r"\x1b\[[0-9;]*m", "", _nvidia_smi("topo", "-m"))
@@ -50,12 +59,20 @@ class Nvidia:
         return os.environ.get("CUDA_VISIBLE_DEVICES")
 
 
+def nvidia_smi() -> str | None:
+    """An image's own PATH may lack the driver's folder, which GKE, for one, mounts apart."""
+    libraries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    beside = (os.path.join(folder, os.pardir, "bin") for folder in libraries if folder)
+    folders = [os.environ.get("PATH", ""), *beside, "/usr/local/nvidia/bin", "/usr/bin"]
+    return shutil.which("nvidia-smi", path=os.pathsep.join(folders))
+
+
 def _nvidia_smi(*arguments: str) -> str:
-    if not shutil.which("nvidia-smi"):
+    if not (program := nvidia_smi()):
         return ""
     try:
         done = subprocess.run(
-            ["nvidia-smi", *arguments], capture_output=True, text=True, timeout=_NVIDIA_SMI_SECONDS
+            [program, *arguments], capture_output=True, text=True, timeout=_NVIDIA_SMI_SECONDS
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         message = f"cannot identify the GPU: nvidia-smi: {cause(error)}"
@@ -81,6 +98,9 @@ class Amd:
             for _, gpu in self._gpus()
         )
         return sorted(set(described))
+
+    def slices(self) -> list[str]:
+        return []
 
     def links(self) -> list[str]:
         links = (path for node, _ in self._gpus() for path in node.glob("io_links/*/properties"))

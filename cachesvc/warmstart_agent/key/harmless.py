@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from warmstart_agent.engine.flags import long_name
 from warmstart_core.formats.harmless import ARGUMENTS, VARIABLES, matcher, names
+from warmstart_core.formats.vllm_flags import long_name
 
 # More arguments, which the first release's keys have. vLLM's own hash is left as it is for these.
 ADDED_ARGUMENTS = {
@@ -80,6 +80,18 @@ ADDED_VARIABLES = {
         VLLM_TORCH_PROFILER_DIR FLASHINFER_LOGDEST""",
     "where adapters come from": "VLLM_ALLOW_RUNTIME_LORA_UPDATING VLLM_LORA_RESOLVER_*",
 }
+# Variables outside the families, which count only where a plugin reads them.
+OF_THE_MACHINE = {
+    "who and where the pod is": """
+        HOME USER LOGNAME LNAME USERNAME PWD OLDPWD SHELL SHLVL TERM COLUMNS LINES LANG LANGUAGE
+        LC_* TZ HOSTNAME POD_* NODE_* *_POD_NAME *_NODE_NAME KUBERNETES_* *_IP *_HOST *_PORT *_ADDR
+        *_ADDRESS *_URL *_ENDPOINT *_VISIBLE_DEVICES""",
+    "where programs, caches and logs lie; the key has the software itself": """
+        PATH LD_LIBRARY_PATH PYTHON* TMP TEMP TMPDIR XDG_* *_CACHE_DIR *_LOG_LEVEL *_LOGLEVEL""",
+    "clients of other services": "HF_* AWS_* OTEL_* RAY_* SSL_* *_CA_BUNDLE *_PROXY *_proxy",
+    "credentials": "*_TOKEN *_PASSWORD *_SECRET *_API_KEY *_ACCESS_KEY",
+    "our own": "WARMSTART_*",
+}
 # Kubernetes sets NAME_PORT to such a value for each Service.
 _SERVICE_LINK = re.compile(r"(tcp|udp|sctp)://")
 
@@ -97,6 +109,7 @@ CPU_FLAGS = {
 _FAMILY = matcher(frozenset([*_FAMILIES.split(), *(f"{name}*" for name in LATER_FAMILIES)]))
 FORMER_VARIABLE = matcher(names(VARIABLES))
 VARIABLE = matcher(names(VARIABLES) | names(ADDED_VARIABLES))
+_OF_THE_MACHINE = matcher(names(OF_THE_MACHINE))
 _PLACE = matcher(names(PLACES))
 CHECKPOINT_FIELD = matcher(names(CHECKPOINT_FIELDS))
 CPU_FLAG = matcher(names(CPU_FLAGS))
@@ -111,6 +124,10 @@ def significant_variables(
         if _FAMILY.match(name)
         and not (VARIABLE.match(name) or _SERVICE_LINK.match(value) or name in ignored)
     }
+
+
+def counts_for_plugins(name: str) -> bool:
+    return not any(known.match(name) for known in (_FAMILY, VARIABLE, _OF_THE_MACHINE))
 
 
 def former_variables(variables: Mapping[str, str]) -> dict[str, str]:

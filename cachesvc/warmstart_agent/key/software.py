@@ -13,6 +13,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from warmstart_agent.engine.entry_points import is_python
+from warmstart_agent.key.edits import edits
+from warmstart_core.formats.key_diff import EDITED
 from warmstart_core.util.errors import CacheError, Reason, cause
 
 _OURSELVES = "vllm-warmstart"  # the key's own version says when an upgrade must miss
@@ -51,12 +53,16 @@ class Installation:
     def software(self) -> dict[str, str]:
         """Each package's version and a digest of its files, so that a rebuild differs."""
         packages = {"python": self.python}
+        editable: list[Path] = []
         for root in self.path:
             for metadata in sorted([*root.glob("*.dist-info"), *root.glob("*.egg-info")]):
                 name, _, version = metadata.stem.partition("-")
                 name = re.sub(r"[-_.]+", "-", name).lower()
                 if name != _OURSELVES and name not in packages:
                     packages[name] = f"{version} {_contents(metadata)}".strip()
+                editable += filter(None, [_editable_source(metadata)])
+        for name, edited in edits(self.path, except_below=editable).items():
+            packages[name] = f"{packages.get(name, '')} {EDITED}{edited}".strip()
         return packages
 
 

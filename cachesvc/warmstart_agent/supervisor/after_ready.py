@@ -4,10 +4,10 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cache, partial
 
-from warmstart_agent.engine.answers import SAME_CODE_TOLERANCE, Answers, disagreement
+from warmstart_agent.engine.answers import Answers
 from warmstart_agent.engine.client import RequestError
 from warmstart_agent.supervisor.outcome import late_files
 from warmstart_agent.supervisor.send_report import Reporter
@@ -18,16 +18,16 @@ from warmstart_agent.transfer.pack import Draft, pack
 from warmstart_agent.transfer.restore import check_cpu, look_up
 from warmstart_agent.workspace import Files
 from warmstart_agent.workspace.kinds import BYTECODE
-from warmstart_core.formats.manifest import RESTORED, Manifest
+from warmstart_core.formats.manifest import Manifest
 from warmstart_core.formats.report import Outcome
 from warmstart_core.store import ANSWER_SECONDS, SEARCH_SECONDS
 from warmstart_core.store.entries import check_replaceable
 from warmstart_core.util.deadline import within
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_core.util.log import say
-from warmstart_core.util.records import from_json
 from warmstart_core.util.retry import retrying
 
+_EARLIER_ANSWERS = 15  # checkpoints that are mounted at one path share a launch key
 _LONGEST_PAUSE_SECONDS = 600  # a try that fails late has packed the entry, beside a serving vLLM
 
 
@@ -47,8 +47,6 @@ class Publisher:
         inventory, late = self._workspace.inventory(), late_files(self._workspace, restoration)
         self._at_start = {kind: files - late.get(kind, set()) for kind, files in inventory.items()}
         self._has_first_news = start.has_news(self._report)
-        can_check = start.can_be_asked and self._settings.mode is CacheMode.READ_WRITE
-        self._owes_check = bool(self._held and self._held.awaits_check and can_check)
         self._offered = restoration.files if self._has_first_news else self._at_start
         self.is_behind = False  # the last try failed, and another may not
         self.reporter = Reporter(self._settings, self._report)
@@ -59,7 +57,7 @@ class Publisher:
         if send_verdict := self._start.findings.send_verdict:
             with suppress(CacheError):
                 retrying(send_verdict, is_wanted, _LONGEST_PAUSE_SECONDS)
-        if self._has_first_news or self._owes_check:
+        if self._has_first_news:
             self._publish(is_wanted)
 
     def publish_news(self, is_wanted: Callable[[], bool]) -> bool:
@@ -153,8 +151,6 @@ class Publisher:
             # Another start compiled the same, and our kernels go with our own graphs.
             news = {kind: new - self._at_start.get(kind, set()) for kind, new in news.items()}
         lacking = self._additions.lacking(current, news)
-        if current.awaits_check and self._confirms(current):
-            return partial(self._confirmed, current, lacking)
         if lacking or (is_outdated and self._has_first_news):
             is_ours = current.namespace == self._settings.namespace
             return (
@@ -195,22 +191,6 @@ class Publisher:
             repairs=restoration.damaged if is_repair else "",
         )
 
-    def _confirms(self, entry: Manifest) -> bool:
-        """Whether this start is the check in a new process that the entry's prewarm left out."""
-        loaded = all(graph["source"] == "cache" for graph in self._report.graphs)
-        is_ours = entry.namespace == self._settings.namespace
-        if not (self._owes_check and loaded and is_ours):
-            return False
-        recorded = replace(from_json(Answers, entry.answers), others={})  # a pod asks for less
-        if problem := disagreement(self._answers(), recorded, SAME_CODE_TOLERANCE):
-            say(f"entry {entry.id} stays unverified: {problem}")
-            self._owes_check = False
-        return self._owes_check
-
-    def _confirmed(self, parent: Manifest, lacking: Files) -> Draft:
-        checks = sorted({*parent.checks, RESTORED})
-        return self._child(parent, lacking).having(checks=checks, awaits_check=False)
-
     def _own(self, shared: Manifest) -> Draft:
         """Another namespace's entry cannot be added to, and may be removed under a child."""
         return self._whole(None).having(has_verified_part=bool(self._held) and shared.is_protected)
@@ -219,7 +199,11 @@ class Publisher:
         draft = self._additions.pack(parent, lacking, self._start.restorer.restoration.origins)
         if self._start.findings.has_outdated_answers:
             weights = self._start.launch.fingerprint()
-            return draft.having(answers=asdict(self._answers()), weights=weights)
+            others = [record for record in parent.records.items() if record[0] != weights]
+            earlier = dict(others[-_EARLIER_ANSWERS:])
+            return draft.having(
+                answers=asdict(self._answers()), weights=weights, earlier_answers=earlier
+            )
         return draft
 
 

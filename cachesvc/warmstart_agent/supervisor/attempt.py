@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from warmstart_agent.engine.answers import Answers
 from warmstart_agent.engine.child import Process
 from warmstart_agent.engine.client import RequestError, WrongAnswerError
 from warmstart_agent.engine.hub_models import load_format
+from warmstart_agent.key.edits import plugins
 from warmstart_agent.key.weights import place_of
 from warmstart_agent.supervisor.restorer import Plan, Restorer
 from warmstart_agent.supervisor.settings import CacheMode
@@ -45,7 +45,7 @@ class Attempt:
     start: Start | None  # if it became ready
     was_interrupted: bool
     complaint: str  # why we stopped it
-    wrong_answers: Answers | None
+    wrong: WrongAnswerError | None
 
     @property
     def failed(self) -> bool:
@@ -66,7 +66,7 @@ class Attempt:
 class _Watched:
     start: Start | None = None
     complaint: str = ""
-    wrong_answers: Answers | None = None
+    wrong: WrongAnswerError | None = None
 
 
 def run_attempt(
@@ -77,6 +77,7 @@ def run_attempt(
     key = launch.key
     forms = {"launch": key.environment, "former_launch": (key.former or key).environment}
     known = {"was_program": key.was_program, "ignored": launch.settings.ignored, **forms}
+    known["plugins"] = plugins(launch.installation.path)
     leftovers.set_aside(workspace, launch.stamp if plan.keeps_leftovers else None)
     workspace.begin({"prefix": launch.installation.prefix, **known}, launch.stamp, bool(check))
 
@@ -117,9 +118,7 @@ def run_attempt(
         handing_over.wait(_HANDOVER_SECONDS)
     restoring.cancel()
     target.clean_up()
-    return Attempt(
-        exit_code, watched.start, child.interrupted, watched.complaint, watched.wrong_answers
-    )
+    return Attempt(exit_code, watched.start, child.interrupted, watched.complaint, watched.wrong)
 
 
 class _Watch:
@@ -152,7 +151,7 @@ class _Watch:
         try:
             checking.result()
         except WrongAnswerError as error:
-            return self._stop(f"answered otherwise than recorded ({error})", error.answers)
+            return self._stop(str(error), error)
         except RequestError as error:
             if not self._child.interrupted:
                 return self._stop(f"did not serve ({error})")
@@ -167,10 +166,10 @@ class _Watch:
         self._heartbeat.beat(lambda: activity(self._workspace.journal.events(Event)))
         return self._watchdog.is_hung(is_kept_waiting=self._target.launch.weights.are_coming)
 
-    def _stop(self, complaint: str, wrong_answers: Answers | None = None) -> _Watched:
+    def _stop(self, complaint: str, wrong: WrongAnswerError | None = None) -> _Watched:
         self._workspace.gate.move_to(Hold.REFUSING)
         self._child.stop()
-        return _Watched(None, complaint, wrong_answers)
+        return _Watched(None, complaint, wrong)
 
 
 @contextmanager

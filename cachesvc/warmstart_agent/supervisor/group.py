@@ -45,6 +45,8 @@ class GroupLadder(Ladder):
         if not self._history.failures:
             return Rung.EVERYTHING
         last = self._history.failures[-1]
+        if last.was_unchecked:
+            return Rung.NO_ENTRY
         return last.rung if last.was_killed and last.made_progress else Rung(last.rung + 1)
 
     def _goes_on_after(self, rung: Rung, attempt: Attempt) -> bool:

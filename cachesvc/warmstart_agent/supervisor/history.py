@@ -3,10 +3,11 @@
 import json
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import IntEnum
 
 from warmstart_agent.engine.answers import Answers
+from warmstart_agent.engine.client import WrongAnswerError
 from warmstart_agent.workspace import Workspace, leftovers
 from warmstart_agent.workspace.journal import EntryRestored, LeftoversUsed, WeightsLoaded
 from warmstart_core.store.verdicts import QUARANTINE_SECONDS
@@ -32,18 +33,27 @@ class Failure:
     made_progress: bool = False  # it left kernels that it did not begin with
     wrong_answers: Answers | None = None
     had_early_processes: bool = False
+    was_unchecked: bool = False  # it was stopped for want of an answer to compare with
 
     @staticmethod
     def of(
-        workspace: Workspace, rung: Rung, how: str, was_killed: bool, wrong: Answers | None = None
+        workspace: Workspace,
+        rung: Rung,
+        how: str,
+        was_killed: bool,
+        wrong: WrongAnswerError | None = None,
     ) -> "Failure":
         events = workspace.journal.events
         entry = next((event.entry for event in reversed(events(EntryRestored))), "")
         before = sum(event.count for event in events(LeftoversUsed))
         has_more = sum(map(len, leftovers.finished(workspace).values())) > before
         had_weights, was_early = bool(events(WeightsLoaded)), workspace.preload_plan.exists()
-        return Failure(
-            rung, how, was_killed, entry, had_weights, bool(before), has_more, wrong, was_early
+        failure = Failure(rung, how, was_killed, entry, had_weights, bool(before), has_more)
+        return replace(
+            failure,
+            wrong_answers=wrong.answers if wrong else None,
+            had_early_processes=was_early,
+            was_unchecked=bool(wrong and not wrong.is_proven),
         )
 
     def __str__(self) -> str:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from warmstart_agent.engine import compilation_config
 from warmstart_agent.engine.command import ServeCommand
-from warmstart_agent.engine.flags import COMPILATION_CONFIG
 from warmstart_agent.key import LaunchKey, launch_key
 from warmstart_agent.key.hardware import cpu
 from warmstart_agent.key.software import Installation, is_cpu_build
@@ -18,6 +17,7 @@ from warmstart_agent.supervisor.settings import Settings
 from warmstart_agent.supervisor.weights import Weights
 from warmstart_agent.workspace import Workspace, claim_workspace, default_work_dir
 from warmstart_core.formats.report import clear_report
+from warmstart_core.formats.vllm_flags import COMPILATION_CONFIG
 from warmstart_core.util.digests import digest
 from warmstart_core.util.errors import CacheError, CommandError, ExitCode, Reason, cause
 from warmstart_core.util.log import say

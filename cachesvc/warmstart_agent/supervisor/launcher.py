@@ -18,7 +18,7 @@ from warmstart_agent.engine.entry_points import (
     is_python,
     server_head,
 )
-from warmstart_agent.engine.processes import command_of
+from warmstart_agent.engine.processes import command_of, is_inner_agent
 from warmstart_agent.supervisor.settings import Settings
 from warmstart_agent.workspace import booted
 from warmstart_core.util.errors import CacheError, Reason, cause
@@ -26,6 +26,7 @@ from warmstart_core.util.files import write_json
 
 _LOOK_SECONDS = 1
 _UNSEEN_LOOKS = 5  # a server looks like itself for a moment before it becomes the agent
+_IDLE_LOOKS = 3  # a script may start its next model in that time
 _FOUND, _EXIT_CODE, _PROGRAM = "found", "exit-code", "program.json"
 
 
@@ -42,10 +43,10 @@ class Notes:
     def note_found(self) -> None:
         self._write(_FOUND, True)
 
-    def note_exit(self, code: int) -> None:
+    def note_exit(self, code: int, is_final: bool = True) -> None:
         self.note_found()
-        self._write(_EXIT_CODE, code)
-        if code:
+        self._write(f"{_EXIT_CODE}.{os.getpid()}", code)
+        if code and is_final:
             self._write("failed", True)  # for the probe of `warmstart job`
 
     def note_program(self, program: ProgramIdentity) -> None:
@@ -57,9 +58,12 @@ class Notes:
 
     @property
     def exit_code(self) -> int | None:
-        with suppress(OSError, ValueError):
-            return int((self._folder / _EXIT_CODE).read_text())
-        return None
+        """The worst, since a script may start several."""
+        codes = []
+        for note in self._folder.glob(f"{_EXIT_CODE}.*"):
+            with suppress(OSError, ValueError):
+                codes.append(int(note.read_text()))
+        return max(codes, default=None)
 
     @property
     def program(self) -> ProgramIdentity | None:
@@ -96,10 +100,11 @@ class Launcher:
         return ""
 
     def wait_for_prewarm(self, child: Child) -> None:
-        """Until the command ends, or a moment after its prewarm has."""
-        while not child.ended.wait(_LOOK_SECONDS) and self.notes.exit_code is None:
-            pass
-        child.ended.wait(_LOOK_SECONDS)
+        """Until the command ends, or has had no prewarm under way for a moment."""
+        idle_looks = 0
+        while idle_looks < _IDLE_LOOKS and not child.ended.wait(_LOOK_SECONDS):
+            is_busy = any(map(is_inner_agent, child.processes()))
+            idle_looks = 0 if is_busy else idle_looks + 1
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from warmstart_agent.engine.answers import Answers, far_apart
-from warmstart_agent.engine.client import WrongAnswerError
 from warmstart_agent.supervisor.attempt import Attempt, run_attempt
+from warmstart_agent.supervisor.check import check_answers, confirms
 from warmstart_agent.supervisor.history import Blame, Failure, History, Rung
 from warmstart_agent.supervisor.launch import Launch
 from warmstart_agent.supervisor.restorer import Plan, Source
@@ -22,7 +22,6 @@ from warmstart_core.store import ANSWER_SECONDS
 from warmstart_core.util.deadline import within
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_core.util.log import say
-from warmstart_core.util.records import from_json
 
 _BAD_ARGUMENTS, _KILLED = 2, 128 + signal.SIGKILL
 _MOST_TRIES = 10  # on one rung, however much each leaves for the next
@@ -40,6 +39,7 @@ class Ladder:
         self._launch, self.workspace, self._target = launch, workspace, target
         self._history = history = History.read(workspace, launch.key.digest)
         self._answers: Answers | None = None
+        self._confirmed = ""
         if history.running is not None and self._is_vllms():
             history.failures.append(Failure.of(workspace, history.running, "was killed", True))
         history.running = None
@@ -94,7 +94,7 @@ class Ladder:
             history.write(self.workspace)
             return False
         is_kill = attempt.exit_code == _KILLED and not attempt.complaint
-        failure = Failure.of(self.workspace, rung, attempt.failure, is_kill, attempt.wrong_answers)
+        failure = Failure.of(self.workspace, rung, attempt.failure, is_kill, attempt.wrong)
         history.failures.append(failure)
         history.write(self.workspace)
         # A program may have side effects. A compile that is killed ends as stock vLLM's would.
@@ -106,6 +106,8 @@ class Ladder:
         last, is_server = self._history.failures[-1], self._target.is_only_vllm
         if self._launch.weights.have_failed:  # each rung with the hook would miss them alike
             return Rung.STOCK
+        if last.was_unchecked:
+            return Rung.NO_ENTRY
         here = [failure for failure in self._history.failures if failure.rung is last.rung]
         if last.was_killed and last.made_progress and len(here) < _MOST_TRIES:
             return last.rung
@@ -122,9 +124,9 @@ class Ladder:
         failures, blame = self._history.failures, self._history.blame
         source: Source = self._launch.settings.store
         if rung is Rung.NO_ENTRY:
-            source = CacheError(
-                Reason.RESTORED_START_FAILED, str((self._with_entry() or failures)[-1])
-            )
+            last = (self._with_entry() or failures)[-1]
+            reason = Reason.UNVERIFIED if last.was_unchecked else Reason.RESTORED_START_FAILED
+            source = CacheError(reason, str(last))
         was_killed = bool(failures) and failures[-1].rung is rung and failures[-1].was_killed
         return Plan(
             source,
@@ -141,18 +143,14 @@ class Ladder:
     def _check(self, ask: Ask, start: Start) -> None:
         answers = self._answers = ask(start)
         entry = start.restorer.restoration.entry
-        if not (answers and entry and entry.weights):
-            return
-        try:
-            problem = far_apart(answers, from_json(Answers, entry.answers))
-        except (ValueError, LookupError):  # recorded by another release
-            return
-        # The weights are read last, so that a sound start does not wait for that.
-        if problem and entry.weights == self._launch.fingerprint():
-            raise WrongAnswerError(problem, answers)
+        if answers and entry:
+            check_answers(answers, entry, self._launch.fingerprint)
+            # Now, while the server has had no user who could have taken it over.
+            if start.owes_check and confirms(start.exercise(thorough=False), entry):
+                self._confirmed = entry.id
 
     def _succeed(self, start: Start) -> Start:
-        history, findings = self._history, Findings()
+        history, findings = self._history, Findings(confirms=self._confirmed)
         if history.running is Rung.NO_ENTRY:
             findings = self._judge()
         history.failures, history.running = [], None

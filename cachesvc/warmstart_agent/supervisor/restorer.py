@@ -22,6 +22,7 @@ from warmstart_agent.workspace.journal import (
 from warmstart_agent.workspace.kinds import INDUCTOR, KINDS, TRITON
 from warmstart_core.formats.manifest import Manifest
 from warmstart_core.store import ANSWER_SECONDS, Store
+from warmstart_core.store.entries import check_not_a_pods
 from warmstart_core.util.deadline import Cancelled, Task, checkpoint, within
 from warmstart_core.util.errors import CacheError, Reason, cause
 from warmstart_core.util.files import write_json
@@ -124,6 +125,8 @@ class Restorer:
     def _check_not_refused(self, entry: Manifest) -> None:
         if self.plan.refused and self.plan.refused[0] == entry.id:
             raise CacheError(Reason.RESTORED_START_FAILED, self.plan.refused[1])
+        if self._launch.settings.is_prewarm:
+            check_not_a_pods(entry)
 
     def _take(self, restoration: Restoration) -> None:
         with self._lock:
@@ -189,7 +192,7 @@ class Restorer:
                 return
             if (miss := self.restoration.miss) and miss.reason is Reason.NO_ENTRY:
                 with self._lock:
-                    self._absence = Task(partial(explain_absence, store, self._launch.key))
+                    self._absence = Task(partial(explain_absence, store, self._launch.key, miss))
             lookup = SignatureLookup(store, workspace, timeout, self._check_not_refused, self._take)
             while True:
                 time.sleep(_POLL_SECONDS)

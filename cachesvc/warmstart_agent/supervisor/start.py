@@ -12,7 +12,7 @@ from warmstart_agent.supervisor.outcome import assess
 from warmstart_agent.supervisor.restorer import Restorer
 from warmstart_agent.supervisor.timing import phases, seconds_saved
 from warmstart_agent.workspace import Workspace
-from warmstart_agent.workspace.journal import MediaAccepted, Step
+from warmstart_agent.workspace.journal import GraphDone, MediaAccepted, Step
 from warmstart_agent.workspace.kinds import BYTECODE
 from warmstart_core.formats.manifest import Manifest
 from warmstart_core.formats.phases import Phases
@@ -28,6 +28,7 @@ class Findings:
 
     suspect: str = ""  # an entry that this start got through without
     has_outdated_answers: bool = False  # the entry was sound, and its record was not
+    confirms: str = ""  # the entry whose prewarm left its last check to this start, which passed
     send_verdict: Callable[[], None] | None = None  # raises CacheError until it has got through
 
 
@@ -47,6 +48,14 @@ class Start:
         """What it restored, unless that is stored under another launch key."""
         entry = self.restorer.restoration.entry
         return entry if entry and entry.launch_key == self.launch.key.digest else None
+
+    @property
+    def owes_check(self) -> bool:
+        """Whether it has loaded all of an entry whose prewarm left the last check to a pod."""
+        entry, graphs = self.own_entry, self.workspace.journal.events(GraphDone)
+        if not (entry and entry.awaits_check) or self.launch.settings.is_prewarm:
+            return False
+        return not any(graph.was_compiled for graph in graphs)
 
     def exercise(self, *, thorough: bool) -> Answers:
         endpoint = Endpoint(self.launch.command, is_ending=lambda: self.child.interrupted)
@@ -79,7 +88,8 @@ class Start:
             report.message += why.advice  # each such start also publishes an entry of its own
         if (after := self.restorer.plan.after) and after not in report.message:
             report.message += f"; before that, {after}"
-        report.launch_key, report.inputs = launch.key.digest, launch.key.inputs
+        report.launch_key, report.inputs = launch.key.digest, launch.key.shown
+        report.confirms = self.findings.confirms
         report.differences, report.weights = differences, launch.weights.described()
         report.ready_seconds = total = round(self.ready_at - launch.began, 2)
         steps = self.workspace.journal.events(Step)

@@ -49,7 +49,7 @@ def wanted_models(settings: Settings, command: ServeCommand) -> list[HubModel]:
 def push_of(settings: Settings, command: ServeCommand, model: HubModel) -> Push:
     options, place = command.options, (settings.store, settings.namespace)
     hub, patience = Hub(options.get("hf-token")), 2 * settings.transfer_timeout
-    return Push(*place, hub, model, patience, options.get("download-dir"))
+    return Push(*place, hub, model, patience, options.get("download-dir"), not settings.is_prewarm)
 
 
 class _Download:
@@ -94,7 +94,7 @@ class _Download:
 
     def _look_up(self) -> Manifest:
         """As for a compiled entry, it is repeated for as long as vLLM does not need the answer."""
-        look = partial(find, self._settings.store, self.model)
+        look = partial(find, self._settings.store, self.model, not self._settings.is_prewarm)
         once = partial(within, ANSWER_SECONDS, "the look-up", look)
         return retrying(once, self.folder.unasked.exists, _PAUSE_SECONDS)
 

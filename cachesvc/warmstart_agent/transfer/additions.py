@@ -15,7 +15,6 @@ from warmstart_core.formats.manifest import SERVED, Blob, Manifest, Origin
 from warmstart_core.formats.report import now
 from warmstart_core.store import Store
 from warmstart_core.util.deadline import within
-from warmstart_core.util.digests import digest
 from warmstart_core.util.errors import CacheError, Reason, cause
 
 _MOST_BLOBS = 16  # of one kind; then they are joined, since each costs a restore a request
@@ -42,7 +41,7 @@ class Additions:
         return [
             artifact
             for artifact in worth_keeping(self._workspace)
-            if artifact.name not in names and digest(artifact.record()["signature"]) not in others
+            if artifact.name not in names and artifact.signature_digest not in others
         ]
 
     def lacking(self, parent: Manifest, news: Files) -> Files:
@@ -51,7 +50,9 @@ class Additions:
         for kind, new in news.items():
             if new and kind != GRAPHS.name:
                 there = (self._names_in(parent, blob, new) for blob in _blobs(parent, kind))
-                found[kind] = new.difference(*there)
+                found[kind] = self._workspace.publishable(
+                    self._workspace.kinds[kind], new.difference(*there)
+                )
         for built in self._workspace.kernel_kinds:
             restored = (self._restored.get(b.sha256, ()) for b in _blobs(parent, built.name))
             if rebuilt := self._workspace.rebuilt(built, set().union(*restored)):

@@ -17,10 +17,9 @@ class Explanation:
     advice: str = ""  # the end of the message, if replicas keep missing on the same inputs
 
 
-def explain_absence(store: Store, key: LaunchKey) -> Explanation:
-    absent = f"no entry for launch key {key.digest[:12]}"
+def explain_absence(store: Store, key: LaunchKey, absent: CacheError) -> Explanation:
     try:
-        entry, alike = within(SEARCH_SECONDS, "the search", lambda: store.nearest(key.inputs))
+        entry, alike = within(SEARCH_SECONDS, "the search", lambda: store.nearest(key.shown))
     except CacheError as error:
         failed = "" if error.reason is Reason.NO_ENTRY else "cannot look for the nearest: "
         return Explanation(f"{absent}: {failed}{error}", [])

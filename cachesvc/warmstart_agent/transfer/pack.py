@@ -112,7 +112,7 @@ def pack(
         id=(entry_id := uuid.uuid4().hex),
         namespace=namespace,
         launch_key=key.digest,
-        inputs=key.inputs,
+        inputs=key.shown,
         created=now(),
         graphs=packed.graphs,
         blobs=packed.blobs,
@@ -123,6 +123,7 @@ def pack(
         cold_phases=cold_phases or {},
         origins=[Origin(entry_id, key.digest)],
         listings=packed.listings,
+        hides_values=True,
     )
     return Draft(manifest, workspace.outbox, packed.inventory, packed.names)
 
@@ -162,7 +163,7 @@ def _say_what_is_left_out(workspace: Workspace) -> None:
 def _graph(artifact: Artifact) -> Graph:
     signature = artifact.record()["signature"]
     tag, prefix, rank = signature["tag"], signature["prefix"], signature["rank"]
-    return Graph(tag, prefix, rank, digest(signature), artifact.name)
+    return Graph(tag, prefix, rank, artifact.signature_digest, artifact.name)
 
 
 def worth_keeping(workspace: Workspace) -> list[Artifact]:
@@ -213,6 +214,6 @@ def _archive(
         own = {n.removeprefix(inside) for n in inventory[GRAPHS.name] if n.startswith(inside)}
         blobs[archive.pack(GRAPHS.name, artifact.name, artifact.folder, own, outbox)] = own
     for name, kind in workspace.kinds.items():
-        if kind is not GRAPHS and (files := chosen.get(name)):
+        if kind is not GRAPHS and (files := workspace.publishable(kind, chosen.get(name, set()))):
             blobs[archive.pack(name, name, workspace.root / kind.directory, files, outbox)] = files
     return blobs

@@ -108,6 +108,9 @@ class Workspace:
             return {name for name in found - others if os.path.dirname(name) not in theirs}
         return found - untouched
 
+    def publishable(self, kind: Kind, names: set[str]) -> set[str]:
+        return kind.public(self.root / kind.directory, names) if kind.public else names
+
     def unfit(self, kind: Kind) -> dict[str, str]:
         """What no entry can carry, and why."""
         links = self._links.get(kind.name, set())
@@ -194,11 +197,14 @@ def claim_workspace(
 ) -> Iterator[Workspace]:
     """The first slot that no other start holds, so that one work directory can serve many."""
     with _usable(work_dir):
+        work_dir.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=work_dir) as probe:  # NFS may give our files another owner
+            owner = os.fstat(probe.fileno()).st_uid
         for number in itertools.count():
             slot = work_dir / f"warmstart-{number}"
-            slot.mkdir(parents=True, exist_ok=True)
-            if slot.stat().st_uid != os.geteuid() and not os.access(slot, os.W_OK):
-                continue  # another user's
+            slot.mkdir(0o755, exist_ok=True)
+            if slot.lstat().st_uid != owner:
+                continue  # its owner could swap the code that we put there
             lock = (slot / "lock").open("w")
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -70,6 +70,11 @@ class Artifact:
         record: dict[str, Any] = json.loads((self.folder / _RECORD).read_bytes())
         return record
 
-    def seal(self, signature: dict[str, Any]) -> None:
+    @property
+    def signature_digest(self) -> str:
+        record = self.record()
+        return str(record.get("digest") or digest(record["signature"]))
+
+    def seal(self, signature: dict[str, Any], **more: Any) -> None:
         """Written last: an artifact with no record is neither loaded nor published."""
-        write_json(self.folder / _RECORD, {"created": time.time(), "signature": signature})
+        write_json(self.folder / _RECORD, {"created": time.time(), "signature": signature, **more})

@@ -12,6 +12,7 @@ from pathlib import Path
 from warmstart_agent.workspace import Workspace
 from warmstart_agent.workspace.kinds import Kind, ninja
 from warmstart_core.util.deadline import checkpoint
+from warmstart_core.util.ownership import is_open_to_all
 from warmstart_core.util.user_dirs import user_cache_dir
 
 _BINARIES = (".o", ".so", ".cubin")  # large, and replaced rather than overwritten
@@ -31,8 +32,10 @@ def _folders(kind: Kind) -> Iterator[Path]:
     given = os.environ.get(kind.variable[0])
     usual = (one for form in kind.usual for one in sorted(glob.glob(form.format(**places))))
     for folder in [os.path.expanduser(given)] if given else usual:
-        if os.path.isdir(path := os.path.abspath(os.path.join(folder, kind.below))):
-            yield Path(path)
+        path = Path(os.path.abspath(os.path.join(folder, kind.below)))
+        # A folder that the user has named is their choice; anyone may have made one in /tmp.
+        if os.path.isdir(path) and (given or not is_open_to_all(path)):
+            yield path
 
 
 def _places() -> dict[str, str]:

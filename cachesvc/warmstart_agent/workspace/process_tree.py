@@ -5,18 +5,15 @@ changed in the environment, the modules that it imported before and after its ow
 the same for those that it spawned.
 """
 
-import re
 from typing import Any
 
 from warmstart_agent.workspace import Workspace
 from warmstart_agent.workspace.journal import Spawned
-from warmstart_core.util.redaction import names_secret, redact_urls
+from warmstart_core.formats.shown import shown_variable
 
 BEGUN = "-"  # in a list of imports, where the process's own code began
 
 Node = dict[str, Any]
-
-_PLAIN = re.compile(r"[\w.,:/={}\[\] +@$-]{0,4096}", re.ASCII)
 
 
 def recorded(workspace: Workspace) -> list[Node]:
@@ -41,6 +38,4 @@ def recorded(workspace: Workspace) -> list[Node]:
 
 def may_record(name: str, value: str | None) -> bool:
     """A variable that is left out makes the preload plan wrong, which costs only time."""
-    if value is None:
-        return True
-    return not names_secret(name) and bool(_PLAIN.fullmatch(value)) and redact_urls(value) == value
+    return bool(shown_variable(name, value) == value)

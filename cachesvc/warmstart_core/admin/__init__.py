@@ -70,4 +70,9 @@ class Admin(Protocol):
 
     def remove(self, namespace: str, entry_id: str) -> None: ...
 
-    def collect(self, policy: Policy, dry_run: bool) -> Collection: ...
+    def collect(
+        self, policy: Policy, dry_run: bool, namespace: str | None = None
+    ) -> Collection: ...
+
+    def sign_again(self, namespace: str | None) -> int:
+        """With the newest key, all that an older one signed. Returns how many that were."""

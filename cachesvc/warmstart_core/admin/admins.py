@@ -16,7 +16,7 @@ from warmstart_core.store.bucket import Bucket
 from warmstart_core.store.entries import BucketStore, Signer
 from warmstart_core.store.http import HttpClient
 from warmstart_core.store.service import ServiceStore
-from warmstart_core.util.errors import CacheError, Reason
+from warmstart_core.util.errors import CacheError, CommandError, Reason
 from warmstart_core.util.records import from_json
 
 _LISTING_SECONDS = 3600  # the service goes through its whole store before it answers
@@ -48,24 +48,32 @@ class BucketAdmin:
     def remove(self, namespace: str, entry_id: str) -> None:
         store = self.store(namespace)
         try:
-            manifest = store.manifest(entry_id)
-            launch_key: str | None = manifest.launch_key
-            origin = manifest.lineage[0].id
+            launch_key: str | None = store.manifest(entry_id).launch_key
         except CacheError:  # then only the pointers can tell
             entry = take_inventory(self._bucket, namespace).entries.get((namespace, entry_id))
             if entry is None or entry.is_empty:
                 raise CacheError(Reason.NO_ENTRY, f"there is no entry {entry_id}") from None
-            launch_key, origin = entry.launch_key, entry_id
-        if launch_key and store.pointed_at(launch_key) != entry_id:
-            origin = entry_id  # tidying up says nothing against the entries that grew from it
+            launch_key = entry.launch_key
         if launch_key:
             self.collector.unlink(namespace, launch_key, entry_id)
         self.collector.delete(namespace, entry_id)
         if launch_key:  # last, since a full disk has room only now
-            store.verdicts.note_removal(launch_key, entry_id, origin)
+            store.verdicts.note_removal(launch_key)
 
-    def collect(self, policy: Policy, dry_run: bool) -> Collection:
-        return self.collector.collect(policy, dry_run)
+    def collect(self, policy: Policy, dry_run: bool, namespace: str | None = None) -> Collection:
+        return self.collector.collect(policy, dry_run, namespace)
+
+    def sign_again(self, namespace: str | None) -> int:
+        if self._signer is None:
+            raise CommandError("only a cache service signs entries: name one with --cache")
+        count = 0
+        for place in take_inventory(self._bucket, namespace).entries:
+            try:
+                count += self.store(place[0]).sign_anew(place[1])
+            except CacheError as error:
+                if error.is_transient:
+                    raise  # or the old key would be dropped too soon
+        return count
 
     def _summary(self, entry: Found) -> Summary:
         state = State.CURRENT if entry.launch_key else State.SUPERSEDED
@@ -83,7 +91,7 @@ class BucketAdmin:
             summary = replace(
                 summary,
                 launch_key=manifest.launch_key,
-                model=_model(manifest),
+                model=manifest.model,
                 created=manifest.created,
                 traits=_traits(manifest),
                 holds=str(manifest.inputs.get("holds", summary.holds)),
@@ -104,12 +112,6 @@ def _traits(manifest: Manifest) -> dict[str, str]:
     return ({"revision": str(revision)} if revision else {}) | {"commit": manifest.commit}
 
 
-def _model(manifest: Manifest) -> str | None:
-    model = manifest.inputs.get("model")
-    name = model.get("name") if isinstance(model, dict) else model
-    return None if name is None else str(name)
-
-
 class ServiceAdmin:
     def __init__(self, client: HttpClient) -> None:
         self._client = replace(client, headers={"Cache-Control": "no-cache"})
@@ -118,20 +120,30 @@ class ServiceAdmin:
         return ServiceStore(self._client, namespace, _ANSWER_SECONDS)
 
     def entries(self, namespace: str | None) -> list[Summary]:
-        path = f"namespaces/{namespace}/entries" if namespace else "entries"
-        answer = self._client.call("GET", path, None, _LISTING_SECONDS)
+        answer = self._client.call("GET", _path(namespace, "entries"), None, _LISTING_SECONDS)
         return _read(_Listing, answer).entries
 
     def remove(self, namespace: str, entry_id: str) -> None:
         path = f"namespaces/{namespace}/entries/{entry_id}"
         self._client.call("DELETE", path, None, _LISTING_SECONDS)
 
-    def collect(self, policy: Policy, dry_run: bool) -> Collection:
-        # An older service refuses a limit that it does not know.
-        asked = {name: value for name, value in asdict(policy).items() if value is not None}
-        asked["dry_run"] = dry_run
-        answer = self._client.call("POST", "gc", asked, _LISTING_SECONDS)
+    def collect(self, policy: Policy, dry_run: bool, namespace: str | None = None) -> Collection:
+        asked = asdict(policy) | {"dry_run": dry_run}
+        answer = self._client.call("POST", _path(namespace, "gc"), asked, _LISTING_SECONDS)
         return _read(Collection, answer)
+
+    def sign_again(self, namespace: str | None) -> int:
+        answer = self._client.call("POST", _path(namespace, "signatures"), None, _LISTING_SECONDS)
+        return _read(_Signed, answer).signed_anew
+
+
+def _path(namespace: str | None, route: str) -> str:
+    return f"namespaces/{namespace}/{route}" if namespace else route
+
+
+@dataclass
+class _Signed:
+    signed_anew: int
 
 
 @dataclass

@@ -7,7 +7,7 @@ from warmstart_core.admin.pins import read_pins
 from warmstart_core.formats import layout
 from warmstart_core.formats.manifest import holds_weights
 from warmstart_core.store.bucket import Bucket, Listed, reaching
-from warmstart_core.store.entries import BucketStore
+from warmstart_core.store.pointers import Pointers
 from warmstart_core.util.files import PARTIAL_SUFFIX
 
 READERS = 8
@@ -44,11 +44,12 @@ class Inventory:
     graphs: dict[Place, Listed] = field(default_factory=dict)  # by graph signature
     pinned_keys: set[Place] = field(default_factory=set)
     short_lived: list[Listed] = field(default_factory=list)  # reports, leases and unpinned claims
-    verdicts: dict[Place, Listed] = field(default_factory=dict)
+    verdicts: list[Listed] = field(default_factory=list)
+    expiries: list[Listed] = field(default_factory=list)
 
 
 def take_inventory(bucket: Bucket, namespace: str | None = None) -> Inventory:
-    found, pins = Inventory(namespace), read_pins(bucket)
+    found, pins = Inventory(namespace), {holder for _, holder in read_pins(bucket)}
     with reaching(bucket):
         for listed in bucket.list(layout.ROOT + (f"{namespace}/" if namespace else "")):
             if name := layout.ENTRY_PART.fullmatch(listed.name):
@@ -59,12 +60,14 @@ def take_inventory(bucket: Bucket, namespace: str | None = None) -> Inventory:
             elif name := layout.GRAPH.fullmatch(listed.name):
                 found.graphs[name["namespace"], name["signature"]] = listed
             elif name := layout.CLAIM.fullmatch(listed.name):
-                if (name["namespace"], name["holder"]) in pins:
+                if name["holder"] in pins:  # of any namespace, since this one may be shared
                     found.pinned_keys.add((name["namespace"], name["key"]))
                 else:
                     found.short_lived.append(listed)
-            elif name := layout.VERDICT.fullmatch(listed.name):
-                found.verdicts[name["namespace"], name["key"]] = listed
+            elif layout.VERDICT.fullmatch(listed.name):
+                found.verdicts.append(listed)
+            elif layout.EXPIRY.fullmatch(listed.name):
+                found.expiries.append(listed)
             elif layout.REPORT.fullmatch(listed.name) or layout.LEASE.fullmatch(listed.name):
                 found.short_lived.append(listed)
     _follow_pointers(bucket, found)
@@ -81,7 +84,7 @@ def stored_bytes(bucket: Bucket, namespace: str, of_weights: bool) -> int:
 
 def _follow_pointers(bucket: Bucket, found: Inventory) -> None:
     def target(key: Place) -> str | None:
-        return BucketStore(bucket, key[0]).pointed_at(key[1])
+        return Pointers(bucket, key[0]).current(key[1])
 
     with ThreadPoolExecutor(READERS) as pool:
         for key, entry_id in zip(found.pointers, pool.map(target, found.pointers), strict=True):

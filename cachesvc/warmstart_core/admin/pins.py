@@ -4,7 +4,8 @@ import json
 
 from warmstart_core.formats import layout
 from warmstart_core.formats.manifest import NAMESPACE
-from warmstart_core.store.bucket import Bucket, reaching, read_small
+from warmstart_core.store.bucket import Bucket, reaching, read_small, write_small
+from warmstart_core.util.digests import digest
 from warmstart_core.util.errors import CacheError, Reason
 
 Pin = tuple[str, str]  # a namespace and a holder
@@ -25,3 +26,15 @@ def read_pins(bucket: Bucket) -> set[Pin]:
     with reaching(bucket):
         names = [found.name for found in bucket.list(layout.PINS) if "/." not in found.name]
     return {pin for name in names for pin in decode_pins(read_small(bucket, name) or b"{}")}
+
+
+def write_pins(bucket: Bucket, cluster: str, operator: str, data: bytes) -> None:
+    """Each operator of each cluster has a file of its own."""
+    pins, name = decode_pins(data), layout.PINS + digest([cluster, operator])[:32]
+    if read_small(bucket, name) != data:
+        write_small(bucket, name, data)
+        # Earlier releases named the file without the cluster. A holder shows whose it is.
+        earlier = layout.PINS + digest(operator)[:32]
+        if pins & decode_pins(read_small(bucket, earlier) or b"{}"):
+            with reaching(bucket):
+                bucket.delete(earlier)

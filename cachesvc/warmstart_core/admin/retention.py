@@ -11,12 +11,15 @@ from warmstart_core.admin import GRACE_SECONDS, Collection, Policy, Removal
 from warmstart_core.admin.inventory import Found, Inventory, Place, take_inventory
 from warmstart_core.formats import layout
 from warmstart_core.formats.manifest import holds_weights
-from warmstart_core.store.bucket import Bucket, Swept, reaching, read_small
+from warmstart_core.formats.report import now
+from warmstart_core.store.bucket import Bucket, Swept, reaching, read_small, write_small
 from warmstart_core.store.entries import BucketStore
-from warmstart_core.store.verdicts import CLOSED_SECONDS
+from warmstart_core.store.verdicts import CLOSED_SECONDS, QUARANTINE_SECONDS
 from warmstart_core.util.errors import CacheError
 
 _SETTLE_SECONDS = 2  # for a look-up that beat the unlinking to have noted its use
+_EXPIRY_SECONDS = 365 * 86400  # for how long a miss says that retention took its entry
+_CAUSES = {"age": "it was unused for too long", "size": "the cache was full"}
 
 
 class Collector:
@@ -29,9 +32,9 @@ class Collector:
         """`forget` takes a namespace's launch key out of the index."""
         self._bucket, self._store, self._forget = bucket, store, forget
 
-    def collect(self, policy: Policy, dry_run: bool) -> Collection:
+    def collect(self, policy: Policy, dry_run: bool, namespace: str | None) -> Collection:
         idle_before = _idle_before(policy)
-        found = take_inventory(self._bucket)
+        found = take_inventory(self._bucket, namespace)
         doomed, swept = _doomed(found, policy, idle_before), Swept()
         if not dry_run:
             found, doomed = self._remove(found, doomed, idle_before)
@@ -61,19 +64,25 @@ class Collector:
     def _remove(
         self, found: Inventory, doomed: dict[Place, str], idle_before: float
     ) -> tuple[Inventory, dict[Place, str]]:
+        keys = {place: found.entries[place].launch_key for place in doomed}
         found = self._unlink_all(found, doomed, idle_before)
-        return found, {
+        removed = {
             place: why
             for place, why in doomed.items()
             if (entry := found.entries.get(place))
             and not entry.launch_key
             and self.delete(*place, unless_used_since=idle_before)
         }
+        for (namespace, entry_id), why in removed.items():
+            if launch_key := keys[namespace, entry_id]:
+                note = f"entry {entry_id[:12]} expired at {now()}, as {_CAUSES[why]}"
+                with suppress(CacheError):
+                    write_small(self._bucket, layout.expiry(namespace, launch_key), note.encode())
+        return found, removed
 
     def unlink(self, namespace: str, launch_key: str, entry_id: str) -> None:
-        if self._store(namespace).pointed_at(launch_key) == entry_id:
-            with reaching(self._bucket):
-                self._bucket.delete(layout.pointer(namespace, launch_key))
+        if (pointers := self._store(namespace).pointers).current(launch_key) == entry_id:
+            pointers.remove(launch_key)
         self._forget(namespace, launch_key)
 
     def delete(self, namespace: str, entry_id: str, unless_used_since: float | None = None) -> bool:
@@ -131,23 +140,26 @@ class Collector:
                 if (key := (entry.namespace, manifest.launch_key)) in free:
                     free.remove(key)
                     entry.launch_key = manifest.launch_key
-                    store.point_at(manifest)
+                    store.pointers.point_at(manifest, store.pointers.verified(key[1]))
 
     def _sweep(self, found: Inventory, idle_before: float) -> Swept:
         current = {(e.namespace, e.launch_key) for e in found.entries.values() if e.launch_key}
         with reaching(self._bucket):
-            for note in found.short_lived:
-                if note.modified < idle_before:
-                    self._bucket.delete(note.name)
+            for notes, before in (
+                (found.short_lived, idle_before),
+                (found.verdicts, time.time() - CLOSED_SECONDS - QUARANTINE_SECONDS),
+                (found.expiries, time.time() - _EXPIRY_SECONDS),
+            ):
+                for note in notes:
+                    if note.modified < before:
+                        self._bucket.delete(note.name)
             for (namespace, graph_signature), hint in found.graphs.items():
                 if hint.modified < idle_before:
                     launch_key = self._store(namespace).key_of_graph(graph_signature)
                     if (namespace, launch_key) not in current:
                         self._bucket.delete(hint.name)
-            for verdict in found.verdicts.values():
-                if verdict.modified < time.time() - CLOSED_SECONDS:
-                    self._bucket.delete(verdict.name)
-            return self._bucket.sweep(layout.ROOT, idle_before)
+            below = f"{found.namespace}/" if found.namespace else ""
+            return self._bucket.sweep(layout.ROOT + below, idle_before)
 
 
 def _idle_before(policy: Policy) -> float:
@@ -159,7 +171,7 @@ def _removals(found: Inventory, doomed: dict[Place, str]) -> list[Removal]:
 
 
 def _doomed(found: Inventory, policy: Policy, idle_before: float) -> dict[Place, str]:
-    doomed, now = {}, time.time()
+    doomed, moment = {}, time.time()
     # Two budgets, or one model's weights would evict every compiled entry.
     limits, sizes = {False: policy.max_size, True: policy.weights_max_size}, {False: 0, True: 0}
     for entry in found.entries.values():
@@ -170,7 +182,7 @@ def _doomed(found: Inventory, policy: Policy, idle_before: float) -> dict[Place,
             continue
         if not entry.launch_key:
             doomed[place] = "superseded" if entry.published else "abandoned"
-        elif policy.max_age and now - entry.last_used > policy.max_age:
+        elif policy.max_age and moment - entry.last_used > policy.max_age:
             doomed[place], sizes[budget] = "age", sizes[budget] - entry.size
         elif (limit := limits[budget]) and sizes[budget] > limit:
             doomed[place], sizes[budget] = "size", sizes[budget] - entry.size

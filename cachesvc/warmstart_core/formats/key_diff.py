@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from warmstart_core.util.digests import differences, digest, shown
+from warmstart_core.formats.shown import shown_inputs
+from warmstart_core.util.digests import Difference, differences, digest, shown
 
 Inputs = dict[str, Any]
+
+EDITED = "edited "  # in a package's description, before a digest of what its RECORD does not have
 
 _PARTS = ("model", "hardware", "arguments", "variables", "software")
 _LEADING_PACKAGES = ("vllm", "torch", "triton", "python")
@@ -13,19 +16,19 @@ _IN_A_SENTENCE = 4
 
 def changes(old: Inputs, new: Inputs) -> list[str]:
     """One phrase each, such as `torch 2.13.0 -> 2.14.1`, the likeliest causes first."""
-    leaves = sorted(differences(old, new), key=lambda leaf: (_rank(leaf.path), leaf.path))
+    leaves = sorted(_differences(old, new), key=lambda leaf: (_rank(leaf.path), leaf.path))
     return [_phrase(*leaf) for leaf in leaves]
 
 
 def distance(old: Inputs, new: Inputs) -> tuple[bool, int, int]:
     """A new image changes dozens of packages, yet is nearer than another model."""
-    paths = [leaf.path for leaf in differences(old, new)]
+    paths = [leaf.path for leaf in _differences(old, new)]
     return ("model", "name") in paths, len({path[0] for path in paths}), len(paths)
 
 
 def differing(old: Inputs, new: Inputs) -> list[str]:
     """The dotted path of each input that differs, such as `variables.CUDA_HOME`."""
-    return sorted(".".join(leaf.path) for leaf in differences(old, new))
+    return sorted(".".join(leaf.path) for leaf in _differences(old, new))
 
 
 def traits(inputs: Inputs) -> dict[str, str]:
@@ -34,6 +37,7 @@ def traits(inputs: Inputs) -> dict[str, str]:
     def part(name: str) -> dict[str, Any]:
         return found if isinstance(found := inputs.get(name), dict) else {}
 
+    inputs = shown_inputs(inputs)
     hardware, software = part("hardware"), part("software")
     named = {
         "hardware": hardware.get("gpus") or f"CPU {digest(hardware)[:8]}",
@@ -51,6 +55,10 @@ def summary(phrases: list[str]) -> str:
     return ", ".join(phrases[:_IN_A_SENTENCE]) + (f" and {more} more" if more > 0 else "")
 
 
+def _differences(old: Inputs, new: Inputs) -> list[Difference]:
+    return differences(shown_inputs(old), shown_inputs(new))
+
+
 def _rank(path: tuple[str, ...]) -> tuple[int, int]:
     if path[0] == "software" and path[-1] in _LEADING_PACKAGES:
         return 1, _LEADING_PACKAGES.index(path[-1])
@@ -66,7 +74,10 @@ def _phrase(path: tuple[str, ...], old: Any, new: Any) -> str:
     if path == ("model", "config"):
         return "the model's config.json differs"
     if part == "software":  # a version, and a digest of the package's files
+        is_edited = any(EDITED in str(side) for side in (old, new))
         old, new = (str(side).split(" ")[0] if side else "absent" for side in (old, new))
+        if is_edited and (old == new or EDITED.strip() in (old, new)):
+            return f"the files of {name} differ, and are not those of an installed package"
         if old == new:
             return f"{name} {shown(new)} is another build"
     prefixes = {"arguments": "--", "hardware": "hardware "}

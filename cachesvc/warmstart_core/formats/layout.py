@@ -11,22 +11,24 @@ MANIFEST = "manifest.json"
 MANIFEST_SIGNATURE = "signature"
 QUARANTINE = "quarantine.json"
 USED = "used"
+SUCCEEDS = "succeeds"
 
 HOLDER = re.compile(r"[0-9a-f]{32}")
 POD_UID = re.compile(r"[0-9a-f-]{36}")
 
 _IN_NAMESPACE = f"{ROOT}(?P<namespace>{NAMESPACE.pattern})"
-POINTER = re.compile(f"{_IN_NAMESPACE}/keys/(?P<key>{SHA256.pattern})")
+POINTER = re.compile(f"{_IN_NAMESPACE}/(keys|verified)/(?P<key>{SHA256.pattern})")
 GRAPH = re.compile(f"{_IN_NAMESPACE}/graphs/(?P<signature>{SHA256.pattern})")
 ENTRY_PART = re.compile(f"{_IN_NAMESPACE}/entries/(?P<id>{ENTRY_ID.pattern})/(?P<part>.+)")
-VERDICT = re.compile(f"{_IN_NAMESPACE}/verdicts/(?P<key>{SHA256.pattern})")
+VERDICT = re.compile(f"{_IN_NAMESPACE}/verdicts/{SHA256.pattern}(-[a-z0-9]+)?")
+EXPIRY = re.compile(f"{_IN_NAMESPACE}/expired/{SHA256.pattern}")
 LEASE = re.compile(f"{_IN_NAMESPACE}/leases/{SHA256.pattern}")
 REPORT = re.compile(f"{_IN_NAMESPACE}/reports/{POD_UID.pattern}")
 CLAIM = re.compile(f"{_IN_NAMESPACE}/claims/(?P<holder>{HOLDER.pattern})-(?P<key>{SHA256.pattern})")
 
 
 def is_ours(name: str) -> bool:
-    patterns = (POINTER, GRAPH, ENTRY_PART, VERDICT, LEASE, REPORT, CLAIM)
+    patterns = (POINTER, GRAPH, ENTRY_PART, VERDICT, EXPIRY, LEASE, REPORT, CLAIM)
     return name.startswith(PINS) or any(pattern.fullmatch(name) for pattern in patterns)
 
 
@@ -34,8 +36,16 @@ def pointer(namespace: str, launch_key: str) -> str:
     return f"{ROOT}{namespace}/keys/{launch_key}"
 
 
-def verdict(namespace: str, launch_key: str) -> str:
-    return f"{ROOT}{namespace}/verdicts/{launch_key}"
+def verified_pointer(namespace: str, launch_key: str) -> str:
+    return f"{ROOT}{namespace}/verified/{launch_key}"
+
+
+def verdict(namespace: str, launch_key: str, fact: str = "") -> str:
+    return f"{ROOT}{namespace}/verdicts/{launch_key}" + (f"-{fact}" if fact else "")
+
+
+def expiry(namespace: str, launch_key: str) -> str:
+    return f"{ROOT}{namespace}/expired/{launch_key}"
 
 
 def lease(namespace: str, launch_key: str) -> str:

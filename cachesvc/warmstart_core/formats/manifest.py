@@ -95,6 +95,9 @@ class Manifest:
     has_verified_part: bool = False  # it adds graphs to a verified entry
     repairs: str = ""  # an entry that its publisher found damaged
     awaits_check: bool = False  # its prewarm left the `restored` check to the first pod
+    by_serving_pod: bool = False  # the service's own mark: no prewarm runs such an entry
+    earlier_answers: dict[str, Any] = field(default_factory=dict)  # of other weights, as `weights`
+    hides_values: bool = False  # all of it was packed with only safe values: see formats/shown.py
     listings: dict[str, str] = field(default_factory=dict)  # by blob, a digest of its files' names
     # Of an entry of weights. One that only says what a branch or a tag names has no files.
     commit: str = ""
@@ -108,6 +111,12 @@ class Manifest:
         return sum(blob.size for blob in self.blobs)
 
     @property
+    def model(self) -> str | None:
+        model = self.inputs.get("model")
+        name = model.get("name") if isinstance(model, dict) else model
+        return None if name is None else str(name)
+
+    @property
     def is_verified(self) -> bool:
         return RESTORED in self.checks
 
@@ -115,6 +124,15 @@ class Manifest:
     def is_protected(self) -> bool:
         """From being replaced by an entry that no prewarm has verified."""
         return self.is_verified or self.has_verified_part
+
+    @property
+    def is_prewarmed(self) -> bool:
+        return self.is_protected or self.awaits_check
+
+    @property
+    def records(self) -> dict[str, Any]:
+        """What it has answered, by the fingerprint of the weights. The newest comes last."""
+        return self.earlier_answers | ({self.weights: self.answers} if self.weights else {})
 
     @property
     def lineage(self) -> list[Origin]:
@@ -137,6 +155,10 @@ class Manifest:
             return self._stored
         document = {name: value for name, value in asdict(self).items() if name != "_stored"}
         return json.dumps({"format": FORMAT, **document}, indent=1).encode()
+
+    def marked(self, **fields: Any) -> "Manifest":
+        """As `replace`, but it keeps the fields of a later release."""
+        return Manifest.decode(json.dumps(json.loads(self.encode()) | fields, indent=1).encode())
 
     @staticmethod
     def decode(data: bytes) -> "Manifest":

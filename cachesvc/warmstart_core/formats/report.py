@@ -58,6 +58,7 @@ class Report:
     differences: list[str] = field(default_factory=list)
     inputs: dict[str, Any] = field(default_factory=dict)
     weights: list[ModelWeights] = field(default_factory=list)
+    confirms: str = ""  # an entry whose prewarm left its last check to this start
 
     @staticmethod
     def bypass(why: CacheError) -> "Report":

@@ -14,9 +14,11 @@ from warmstart_core.store.service import ServiceStore
 from warmstart_core.util.errors import CommandError
 from warmstart_core.util.files import read_text
 from warmstart_core.util.redaction import redact_urls
+from warmstart_core.util.user_dirs import owner_token_file
 
 # Text that was meant as an address must not quietly become a folder of that name.
 _MEANT_AS_URL = re.compile(r"[^/]*:/|https?(:|//)|[\w.-]+:\d+(/|$)", re.IGNORECASE)
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 def locate(
@@ -29,8 +31,12 @@ def locate(
         address = unquote(address.removeprefix("file://"))
     elif not address.strip() or _MEANT_AS_URL.match(address):
         read_ca = partial(read_text, ca_file) if ca_file else str
-        return HttpClient(service_url(address), token_file, read_ca, headers or {})
-    return Folder(Path(os.path.expanduser(address)).absolute())
+        url = service_url(address)
+        if token_file is None and url.hostname in _THIS_MACHINE:
+            owners = owner_token_file(url.port or 80)
+            token_file = owners if os.path.exists(owners) else None
+        return HttpClient(url, token_file, read_ca, headers or {})
+    return Folder.for_agents(Path(os.path.expanduser(address)).absolute())
 
 
 def open_store(place: Folder | HttpClient | str, namespace: str) -> Store:

@@ -34,8 +34,8 @@ class Bucket(Protocol):
     def copy(self, source: str, name: str) -> None:
         """Within the bucket, and whole or not at all."""
 
-    def list(self, folder: str) -> Iterator[Listed]:
-        """At any depth. `folder` ends with a slash."""
+    def list(self, prefix: str) -> Iterator[Listed]:
+        """The objects whose names begin so, at any depth."""
 
     def delete(self, name: str) -> None:
         """A missing object is no error."""
@@ -60,6 +60,11 @@ def read_small(bucket: Bucket, name: str) -> bytes | None:
                 return content.read(MAX_MANIFEST_BYTES + 1)
         except FileNotFoundError:
             return None
+
+
+def read_word(bucket: Bucket, name: str) -> str | None:
+    data = read_small(bucket, name)
+    return None if data is None else data.decode(errors="replace").strip()
 
 
 def write_small(bucket: Bucket, name: str, data: bytes) -> None:

@@ -10,12 +10,15 @@ from typing import Any, Protocol
 
 from warmstart_core.formats import layout
 from warmstart_core.formats.manifest import ENTRY_ID, SHA256, Blob, Manifest, holds_weights
+from warmstart_core.formats.weights import of_commit
 from warmstart_core.store import BlobUrls
-from warmstart_core.store.bucket import Bucket, reaching, read_small, write_small
+from warmstart_core.store.bucket import Bucket, reaching, read_small, read_word, write_small
 from warmstart_core.store.lease import take_lease
 from warmstart_core.store.nearest import nearest_key
-from warmstart_core.store.verdicts import QUARANTINE_SECONDS, Verdict, Verdicts
+from warmstart_core.store.pointers import Pointers
+from warmstart_core.store.verdicts import Verdicts
 from warmstart_core.util.deadline import thread_pool
+from warmstart_core.util.digests import digest
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_core.util.files import Readable
 
@@ -32,22 +35,29 @@ class Signer(Protocol):
 class BucketStore:
     def __init__(self, bucket: Bucket, namespace: str, signer: Signer | None = None) -> None:
         self._bucket, self._namespace, self._signer = bucket, namespace, signer
-        self.verdicts = Verdicts(bucket, namespace)
+        self.pointers, self.verdicts = Pointers(bucket, namespace), Verdicts(bucket, namespace)
 
     def lookup(self, launch_key: str) -> Manifest:
         return self._current(launch_key)
 
     def _current(self, launch_key: str) -> Manifest:
-        entry_id = self.pointed_at(launch_key)
+        manifest = self.named_by(launch_key)
+        self.refuse_quarantined(manifest)
+        return manifest
+
+    def named_by(self, launch_key: str) -> Manifest:
+        """Quarantined or not."""
+        entry_id = self.pointers.current(launch_key)
         if entry_id is None:
             self.verdicts.check_open(launch_key)
-            raise CacheError(Reason.NO_ENTRY, f"no entry for launch key {launch_key[:12]}")
+            gone = read_word(self._bucket, layout.expiry(self._namespace, launch_key))
+            absent = f"no entry for launch key {launch_key[:12]}"
+            raise CacheError(Reason.NO_ENTRY, f"{absent} ({gone[:200]})" if gone else absent)
         if not ENTRY_ID.fullmatch(entry_id):
             raise CacheError(Reason.CORRUPT_ENTRY, "the launch key's pointer is malformed")
         manifest = self.manifest(entry_id)
         if manifest.launch_key != launch_key:
             raise _misplaced(entry_id)
-        self.refuse_quarantined(manifest)
         return manifest
 
     def find(self, graph_signature: str) -> Manifest:
@@ -62,8 +72,7 @@ class BucketStore:
 
     def key_of_graph(self, graph_signature: str) -> str | None:
         """Only a hint, which the entry itself must bear out."""
-        hint = read_small(self._bucket, layout.graph(self._namespace, graph_signature)) or b""
-        launch_key = hint.decode(errors="replace").strip()
+        launch_key = read_word(self._bucket, layout.graph(self._namespace, graph_signature)) or ""
         return launch_key if SHA256.fullmatch(launch_key) else None
 
     def manifest(self, entry_id: str) -> Manifest:
@@ -101,6 +110,7 @@ class BucketStore:
             self._bucket.put(self._name(entry_id, layout.blob(sha256)), content)
 
     def commit(self, manifest: Manifest) -> None:
+        seen = self.pointers.verified(manifest.launch_key)  # first: a later one must win
         self._check_welcome(manifest)
         self._copy_from_parent(manifest)
         with thread_pool(_WRITERS) as pool:  # weights have thousands
@@ -111,7 +121,7 @@ class BucketStore:
         if self._signer:
             self._write(manifest.id, layout.MANIFEST_SIGNATURE, self._signer.sign(manifest))
         self._write(manifest.id, layout.MANIFEST, data)
-        self.point_at(manifest)
+        self.pointers.point_at(manifest, seen)
         if manifest.is_verified and not manifest.parent:
             self.verdicts.reopen(manifest.launch_key)
         names = {layout.graph(self._namespace, graph.signature) for graph in manifest.graphs}
@@ -143,22 +153,31 @@ class BucketStore:
             with thread_pool(_WRITERS) as pool:
                 list(pool.map(copy, blobs))
             is_addition = not holds_weights(manifest.id)  # whose parent is another commit's
-            if is_addition and self.pointed_at(manifest.launch_key) != manifest.parent:
+            if is_addition and self.pointers.current(manifest.launch_key) != manifest.parent:
                 message = f"entry {manifest.parent} was replaced while it was being added to"
                 raise CacheError(Reason.NO_ENTRY, message)
 
     def _check_welcome(self, manifest: Manifest) -> None:
-        self.verdicts.check_new(manifest)
-        if manifest.is_verified:
-            return
-        try:
-            current = self._current(manifest.launch_key)
-        except CacheError as error:
-            if error.is_transient:
-                raise
-            return
-        if current.id not in (manifest.id, manifest.parent, manifest.repairs):
+        if manifest.by_serving_pod:
+            self.check_open_to_pods(manifest.launch_key, manifest.id)
+        self.verdicts.check(manifest)
+        current = None if manifest.is_verified else if_there(self._current, manifest.launch_key)
+        if current and current.id not in (manifest.id, manifest.parent, manifest.repairs):
             check_replaceable(current)
+
+    def check_open_to_pods(self, launch_key: str, entry_id: str = "") -> None:
+        """A serving pod may have been taken over, so not even a verdict of its own opens a key."""
+        current = if_there(self.named_by, launch_key)
+        if current is None or current.id == entry_id:
+            return
+        if holds_weights(current.id):
+            inputs = of_commit(current.model or "", current.commit)
+            if self.pointers.current(digest(inputs)):  # or it names a commit that has gone
+                message = f"a serving pod cannot replace entry {current.id}, which is of weights"
+                raise CacheError(Reason.UNTRUSTED, message)
+        elif current.is_prewarmed:
+            message = f"a serving pod cannot change entry {current.id}, since a prewarm made it"
+            raise CacheError(Reason.UNTRUSTED, message)
 
     def lease(self, launch_key: str, publisher: str, seconds: float) -> bool:
         if seconds:
@@ -174,14 +193,6 @@ class BucketStore:
             self._write(entry_id, layout.MANIFEST_SIGNATURE, signature)
         return is_old
 
-    def pointed_at(self, launch_key: str) -> str | None:
-        pointer = read_small(self._bucket, layout.pointer(self._namespace, launch_key))
-        return None if pointer is None else pointer.decode(errors="replace").strip()
-
-    def point_at(self, manifest: Manifest) -> None:
-        pointer = layout.pointer(self._namespace, manifest.launch_key)
-        write_small(self._bucket, pointer, f"{manifest.id}\n".encode())
-
     def note_use(self, entry_id: str) -> None:
         self._write(entry_id, layout.USED, b"\n")
 
@@ -190,15 +201,12 @@ class BucketStore:
 
     def quarantine(self, entry_id: str, why: str) -> None:
         self.verdicts.condemn(self.manifest(entry_id), why)
-        # The first release reads only this.
-        note = {"until": time.time() + QUARANTINE_SECONDS, "why": why}
-        self._write(entry_id, layout.QUARANTINE, json.dumps(note).encode())
 
     def quarantine_key(self, launch_key: str, why: str) -> None:
         self.verdicts.close(launch_key, why)
 
     def rung(self, group_key: str) -> int:
-        return (self.verdicts.of(group_key) or Verdict()).rung
+        return self.verdicts.rung(group_key)
 
     def set_rung(self, group_key: str, rung: int) -> None:
         self.verdicts.set_rung(group_key, rung)
@@ -249,6 +257,23 @@ def check_replaceable(current: Manifest) -> None:
     if current.is_protected:
         message = f"only a prewarm can replace entry {current.id}, since one has verified it"
         raise CacheError(Reason.UNTRUSTED, message)
+
+
+def check_not_a_pods(entry: Manifest) -> None:
+    """For a prewarm, whose token may do more than that of whoever published the entry."""
+    if entry.by_serving_pod:
+        message = f"a serving pod published entry {entry.id}, and a prewarm runs none of those"
+        raise CacheError(Reason.UNVERIFIED, message)
+
+
+def if_there(get: Callable[[str], Manifest], name: str) -> Manifest | None:
+    """Only trouble that may pass is raised."""
+    try:
+        return get(name)
+    except CacheError as error:
+        if error.is_transient:
+            raise
+        return None
 
 
 def having_graph(

@@ -12,22 +12,43 @@ from warmstart_core.formats.manifest import Manifest
 from warmstart_core.store.bucket import Listed, Swept
 from warmstart_core.store.entries import BucketStore
 from warmstart_core.util.deadline import checkpoint
-from warmstart_core.util.errors import CacheError
+from warmstart_core.util.errors import CacheError, Reason
 from warmstart_core.util.files import PARTIAL_SUFFIX, Readable, chunks, replacing
+from warmstart_core.util.ownership import is_open_to_all, is_ours
 
-_READING, _EVERYTHING = 0o444, 0o777
+_READING, _EVERYTHING = stat.S_IRGRP, stat.S_IRWXG
+_SHARED = stat.S_IWGRP | stat.S_IWOTH
 
 
 class Folder:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, is_open: bool = False) -> None:
+        """In a folder that `is_open` to any account, only our own entries are believed."""
+        self.root, self._is_open = root, is_open
+
+    @staticmethod
+    def for_agents(root: Path) -> "Folder":
+        """Nothing is signed here. Where all may write, each account has a store of its own."""
+        if not is_open_to_all(root):
+            return Folder(root)
+        own, first = root / f"user-{os.geteuid()}", root / layout.ROOT
+        with suppress(OSError):
+            if own.exists() or first.lstat().st_uid != os.geteuid():
+                return Folder(own, is_open=True)
+        return Folder(root, is_open=True)
 
     def __str__(self) -> str:
         return f"the folder {self.root}"
 
     def open(self, name: str) -> BinaryIO:
         checkpoint()
-        return (self.root / name).open("rb")
+        file = (self.root / name).open("rb")
+        # The manifest has the digest of all else that is run.
+        is_vital = self._is_open and name.endswith(f"/{layout.MANIFEST}")
+        if is_vital and not is_ours(os.fstat(file.fileno())):
+            file.close()
+            message = f"any account may write to {self}, and another may have written this entry"
+            raise CacheError(Reason.UNTRUSTED, message)
+        return file
 
     def size(self, name: str) -> int:
         return (self.root / name).stat().st_size
@@ -48,28 +69,32 @@ class Folder:
 
     def _make_folders(self, name: str) -> None:
         checkpoint()
-        self.root.mkdir(parents=True, exist_ok=True)
+        missing = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
+        for folder in reversed(missing):
+            folder.mkdir(exist_ok=True)
+            if folder.parent.stat().st_mode & _SHARED == stat.S_IWGRP:
+                _grant(folder, folder.parent.stat().st_gid, _EVERYTHING)
         for folder in reversed(Path(name).parents[:-1]):
-            with suppress(FileExistsError):
-                (self.root / folder).mkdir()
-                self._share(self.root / folder, _EVERYTHING)
+            (self.root / folder).mkdir(exist_ok=True)
+            self._share(self.root / folder, _EVERYTHING)
 
     def _share(self, made: Path | int, rights: int) -> None:
-        """Whoever may write to the root gets these rights on what we made, whatever the umask."""
+        """The group whose folder this is gets these rights on what we made, whatever the umask."""
         root = self.root.stat()
-        group = stat.S_IRWXG if root.st_mode & stat.S_IWGRP else 0
-        others = stat.S_IRWXO if root.st_mode & stat.S_IWOTH else 0
-        with suppress(OSError):  # not every file system has owners and modes
-            if group and not others:
-                os.chown(made, -1, root.st_gid)
-            if group or others:
-                os.chmod(made, stat.S_IMODE(os.stat(made).st_mode) | (group | others) & rights)
+        # `mkdir` in a group's folder hands down the group, but not its right to write.
+        above = self.root.parent.stat() if root.st_mode & stat.S_ISGID else root
+        if not self._is_open and (root.st_mode | above.st_mode) & stat.S_IWGRP:
+            _grant(made, root.st_gid, rights)
+        elif self._is_open:
+            with suppress(OSError):
+                os.chmod(made, stat.S_IMODE(os.stat(made).st_mode) & ~_SHARED)
 
-    def list(self, folder: str) -> Iterator[Listed]:
+    def list(self, prefix: str) -> Iterator[Listed]:
         """A put that is under way shows too, which keeps its entry from passing for abandoned."""
+        folder = prefix.rpartition("/")[0]
         for parent, _, names in os.walk(self.root / folder, onerror=_unless_missing):
             inside = os.path.relpath(parent, self.root)
-            for name in names:
+            for name in (name for name in names if f"{inside}/{name}".startswith(prefix)):
                 with suppress(FileNotFoundError):
                     status = os.lstat(f"{parent}/{name}")
                     yield Listed(f"{inside}/{name}", status.st_size, status.st_mtime)
@@ -86,6 +111,14 @@ class Folder:
             if found.name.endswith(PARTIAL_SUFFIX) and found.modified < before:
                 self.delete(found.name)
         return Swept()
+
+
+def _grant(path: Path | int, group: int, rights: int) -> None:
+    with suppress(OSError):  # it is another user's, or the file system has no owners and modes
+        status = os.stat(path)
+        if (status.st_gid, status.st_mode & rights) != (group, rights):
+            os.chown(path, -1, group)
+            os.chmod(path, stat.S_IMODE(status.st_mode) | rights)
 
 
 def _unless_missing(error: OSError) -> None:

@@ -26,6 +26,7 @@ class Reason(StrEnum):
     ACCESS_DENIED = "AccessDenied"
     LIMIT_EXCEEDED = "LimitExceeded"
     UNTRUSTED = "Untrusted"
+    UNVERIFIED = "Unverified"
     CORRUPT_ENTRY = "CorruptEntry"
     NEWER_FORMAT = "NewerFormat"
     QUARANTINED = "Quarantined"

@@ -1,4 +1,4 @@
-"""Keeps secrets out of manifests and messages."""
+"""Keeps secrets out of messages. formats/shown.py says what else may be shown."""
 
 import re
 from typing import Any
@@ -21,7 +21,7 @@ def redact_urls(text: str) -> str:
 
 
 def redacted(value: Any, name: str = "") -> Any:
-    """`value`, with a digest in place of what may be secret: it still counts, but is not shown."""
+    """`value` as keys and signatures digest it. Stored entries depend on this very form."""
     if value is not None and names_secret(name):
         return f"hidden {digest(value)[:16]}"
     if isinstance(value, dict):

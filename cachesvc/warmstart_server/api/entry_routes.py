@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 from starlette.types import Send
 
-from warmstart_core.formats.manifest import ENTRY_ID, Manifest, holds_weights
+from warmstart_core.formats.manifest import EAGER, ENTRY_ID, Manifest, holds_weights
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_server.api.parameters import (
     ENTRY,
@@ -20,6 +20,7 @@ from warmstart_server.api.parameters import (
     Holder,
     Namespace,
     Reader,
+    Voucher,
     Writer,
     may_see,
 )
@@ -52,9 +53,11 @@ def reading(
         if not may_see(caller, manifest.namespace, manifest.id):
             raise forbidden(Action.READ, namespace)
         usage.note_use(manifest.namespace, manifest.id)
-        if holder and caller.may(Action.READ, namespace):  # no one pins in another's namespace
-            may_write = caller.may(Action.WRITE, namespace)
-            usage.note_holder(namespace, holder, manifest.launch_key, may_write)
+        if holder and caller.may(Action.READ, namespace):
+            is_vouched = caller.may(Action.PUBLISH, namespace)
+            is_vouched |= usage.is_first_of(caller.pod_uid, holder)
+            for place in {namespace, manifest.namespace}:  # the entry may be a shared one
+                usage.note_holder(place, holder, manifest.launch_key, is_vouched)
         return Response(manifest.encode(), media_type="application/json")
 
     @routes.get(_KEY)
@@ -115,18 +118,31 @@ def writing(catalog: Catalog, sharing: Sharing, uploads: Uploads, metrics: Metri
 
     @routes.put(ENTRY + "/manifest", status_code=204)
     async def commit(
-        _: Writer, namespace: Namespace, entry_id: EntryId, request: Request, holder: Holder = None
+        caller: Writer,
+        namespace: Namespace,
+        entry_id: EntryId,
+        request: Request,
+        holder: Holder = None,
     ) -> None:
         manifest = Manifest.decode(await small_body(request))
         if (manifest.namespace, manifest.id) != (namespace, entry_id):
             raise CacheError(Reason.CORRUPT_ENTRY, "the manifest is for another namespace or entry")
+        if _is_serving_pod(caller, namespace):
+            if manifest.is_prewarmed or EAGER in manifest.checks:
+                raise CacheError(Reason.UNTRUSTED, "a serving pod cannot claim a prewarm's checks")
+            manifest = manifest.marked(by_serving_pod=True)
         await to_thread.run_sync(catalog.commit, manifest, holder)
+
+    @routes.put(ENTRY + "/check", status_code=204)
+    def vouch(_: Voucher, namespace: Namespace, entry_id: EntryId) -> None:
+        catalog.vouch(namespace, entry_id)
 
     @routes.put(ENTRY + "/quarantine", status_code=204)
     async def quarantine(
-        _: Writer, namespace: Namespace, entry_id: EntryId, request: Request
+        caller: Writer, namespace: Namespace, entry_id: EntryId, request: Request
     ) -> None:
-        await to_thread.run_sync(sharing.quarantine, namespace, entry_id, await _note(request))
+        verdict = (entry_id, await _note(request), _is_serving_pod(caller, namespace))
+        await to_thread.run_sync(sharing.quarantine, namespace, *verdict)
 
     @routes.put(_KEY + "/quarantine", status_code=204)
     async def quarantine_key(
@@ -137,9 +153,11 @@ def writing(catalog: Catalog, sharing: Sharing, uploads: Uploads, metrics: Metri
 
     @routes.put(_KEY + "/lease")
     async def lease(
-        _: Writer, namespace: Namespace, launch_key: Digest, request: Request
+        caller: Writer, namespace: Namespace, launch_key: Digest, request: Request
     ) -> dict[str, bool]:
         asked = await model_body(request, _Lease)
+        if asked.seconds and _is_serving_pod(caller, namespace):  # before it packs and uploads
+            await to_thread.run_sync(catalog.store(namespace).check_open_to_pods, launch_key)
         place = (namespace, launch_key, asked.publisher, asked.seconds)
         return {"granted": await to_thread.run_sync(catalog.lease, *place)}
 
@@ -151,6 +169,11 @@ def writing(catalog: Catalog, sharing: Sharing, uploads: Uploads, metrics: Metri
         await to_thread.run_sync(catalog.store(namespace).set_rung, launch_key, asked.rung)
 
     return routes
+
+
+def _is_serving_pod(caller: Caller, namespace: str) -> bool:
+    """Any other caller's answer is remembered from the route's own check."""
+    return not caller.may(Action.WRITE, namespace)
 
 
 class _Rung(BaseModel):

@@ -49,7 +49,8 @@ def may_see(caller: Caller, namespace: str | None, entry_id: str) -> bool:
 
 Reader = Annotated[Caller, _needs(Action.READ)]
 EntryReader = Annotated[Caller, _needs(Action.READ, or_shared=True)]
-Writer = Annotated[Caller, _needs(Action.WRITE)]
+Writer = Annotated[Caller, _needs(Action.PUBLISH)]
+Voucher = Annotated[Caller, _needs(Action.VOUCH)]
 Remover = Annotated[Caller, _needs(Action.REMOVE)]
 ReportReader = Annotated[Caller, _needs(Action.FOLLOW)]
 Pinner = Annotated[Caller, _needs(Action.PIN)]

@@ -40,6 +40,10 @@ class Kube:
         body = {"apiVersion": f"{api}/v1", "kind": kind, "spec": spec}
         return dict(self._request("POST", f"/apis/{api}/v1/{kind.lower()}s", body)["status"])
 
+    def cluster_id(self) -> str:
+        """Kubernetes has none of its own, and this one is the usual stand-in."""
+        return str(self._request("GET", "/api/v1/namespaces/kube-system", None)["metadata"]["uid"])
+
     def get(self, plural: str, name: str) -> Object:
         return self._request("GET", self._path(plural, name), None)
 

@@ -78,8 +78,8 @@ class S3Bucket:
                 original, self._name, self._prefix + name, dict(self._encryption), Config=_COPY
             )
 
-    def list(self, folder: str) -> Iterator[Listed]:
-        for item in self._paged("list_objects_v2", "Contents", Prefix=self._prefix + folder):
+    def list(self, prefix: str) -> Iterator[Listed]:
+        for item in self._paged("list_objects_v2", "Contents", Prefix=self._prefix + prefix):
             name = item["Key"].removeprefix(self._prefix)
             yield Listed(name, item["Size"], item["LastModified"].timestamp())
 

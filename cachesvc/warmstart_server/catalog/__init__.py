@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import uuid
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
@@ -10,20 +11,18 @@ from cachetools import TTLCache, cached
 
 from warmstart_core.admin import Collection, Policy, Removal
 from warmstart_core.admin.admins import BucketAdmin
-from warmstart_core.admin.inventory import take_inventory
-from warmstart_core.admin.pins import decode_pins
-from warmstart_core.formats import layout
 from warmstart_core.formats.key_diff import Inputs
-from warmstart_core.formats.manifest import Manifest, holds_weights
-from warmstart_core.store.bucket import Bucket, read_small, write_small
+from warmstart_core.formats.manifest import RESTORED, Manifest, holds_weights
+from warmstart_core.formats.report import now
+from warmstart_core.store.bucket import Bucket
 from warmstart_core.store.entries import BucketStore, having_graph
 from warmstart_core.store.nearest import nearest_key
-from warmstart_core.util.digests import digest
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_core.util.files import Readable
 from warmstart_server.catalog.index import Index
 from warmstart_server.catalog.locks import Locks
 from warmstart_server.catalog.quota import Quota
+from warmstart_server.catalog.signers import Signers
 from warmstart_server.metrics import Metrics
 from warmstart_server.security.signing import Keyring
 
@@ -56,6 +55,8 @@ class Catalog:
         self.admin = BucketAdmin(bucket, keyring, self._forget)
         self._compiled_quota = Quota(bucket, quota, False, self._free)
         self._weights_quota = Quota(bucket, weights_quota, True, self._free)
+        self.signers = Signers(bucket, keyring)
+        metrics.unknown_key_entries.set_function(self.signers.unknown)
         self._locks = Locks()
         self._warned: list[str] = []
         self.last_upload_failed = False
@@ -68,7 +69,7 @@ class Catalog:
 
     def probe(self) -> None:
         """Raises CacheError if the bucket cannot be read."""
-        self.store("default").pointed_at("0" * 64)
+        self.store("default").pointers.verified("0" * 64)
 
     def lookup(self, namespace: str, launch_key: str) -> Manifest:
         store = self.store(namespace)
@@ -131,6 +132,18 @@ class Catalog:
         if self._index:
             self._index.put(manifest)
             self._index.put_graphs(manifest)
+            # Another replica's entry may have won, and have been indexed before ours.
+            if store.pointers.current(manifest.launch_key) != manifest.id:
+                self._index.drop(manifest.namespace, manifest.launch_key)
+
+    def vouch(self, namespace: str, entry_id: str) -> None:
+        """For the check that the entry's prewarm left to the first pod."""
+        store = self.store(namespace)
+        entry = store.manifest(entry_id)
+        if entry.awaits_check and store.pointers.current(entry.launch_key) == entry_id:
+            checks = sorted({*entry.checks, RESTORED})
+            child = {"id": uuid.uuid4().hex, "parent": entry_id, "created": now()}
+            self.commit(entry.marked(**child, checks=checks, awaits_check=False), None)
 
     def _commit(self, store: BucketStore, manifest: Manifest) -> None:
         copied = sum(blob.size for blob in store.inherited(manifest))
@@ -146,46 +159,32 @@ class Catalog:
         with self._locks.of("lease", namespace, launch_key):
             return self.store(namespace).lease(launch_key, publisher, seconds)
 
-    def quarantine(self, namespace: str, entry_id: str, why: str) -> None:
-        store = self.store(namespace)
-        launch_key = store.manifest(entry_id).launch_key
-        with self._locks.of("verdict", namespace, launch_key):
-            store.quarantine(entry_id, why)
-        self._metrics.quarantines.inc()
-        self._forget(namespace, launch_key)
-
     def condemn(self, namespace: str, entry: Manifest, why: str) -> None:
         """For this namespace alone, wherever the entry is."""
-        with self._locks.of("verdict", namespace, entry.launch_key):
-            self.store(namespace).verdicts.condemn(entry, why)
+        self.store(namespace).verdicts.condemn(entry, why)
         self._metrics.quarantines.inc()
 
     def quarantine_key(self, namespace: str, launch_key: str, why: str) -> None:
-        with self._locks.of("verdict", namespace, launch_key):
-            self.store(namespace).quarantine_key(launch_key, why)
+        self.store(namespace).quarantine_key(launch_key, why)
         self._metrics.quarantines.inc()
 
-    def set_pins(self, operator: str, pins: bytes) -> None:
-        decode_pins(pins)
-        name = layout.PINS + digest(operator)[:32]
-        if read_small(self._bucket, name) != pins:
-            write_small(self._bucket, name, pins)
-
-    def collect(self, asked: Policy, dry_run: bool = False) -> Collection:
+    def collect(
+        self, asked: Policy, dry_run: bool = False, namespace: str | None = None
+    ) -> Collection:
         given = {name: value for name, value in asdict(asked).items() if value is not None}
         with self._one_collector:
-            done = self.admin.collect(Policy(**asdict(self._policy) | given), dry_run)
-            if dry_run:
-                return done
-            done.signed_anew = self._sign_anew() if self._keyring.has_old_keys else 0
-        self._metrics.stored_entries.set(done.kept_entries)
-        self._metrics.stored_bytes.set(done.kept_bytes)
-        self._metrics.stored_weights_bytes.set(done.kept_weights_bytes)
+            done = self.admin.collect(Policy(**asdict(self._policy) | given), dry_run, namespace)
+        if dry_run:
+            return done
+        self._count(done.removed)
+        if namespace is None:
+            self._metrics.stored_entries.set(done.kept_entries)
+            self._metrics.stored_bytes.set(done.kept_bytes)
+            self._metrics.stored_weights_bytes.set(done.kept_weights_bytes)
         if done.warnings != self._warned:  # or every run would repeat them
             self._warned = done.warnings
             for warning in done.warnings:
                 _log.warning("%s", warning)
-        self._count(done.removed)
         return done
 
     def _free(self, namespace: str, size: int, of_weights: bool) -> None:
@@ -195,16 +194,6 @@ class Catalog:
         for removal in removed:
             self._metrics.evictions.labels(removal.why).inc()
             _log.info("removed entry %s/%s: %s", removal.namespace, removal.id, removal.why)
-
-    def _sign_anew(self) -> int:
-        count = 0
-        for namespace, entry_id in take_inventory(self._bucket).entries:
-            try:
-                count += self.store(namespace).sign_anew(entry_id)
-            except CacheError as error:
-                if error.reason is Reason.CACHE_UNAVAILABLE:
-                    raise  # or the old key would be dropped too soon
-        return count
 
     def _forget(self, namespace: str, launch_key: str) -> None:
         if self._index:

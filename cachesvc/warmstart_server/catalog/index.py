@@ -84,7 +84,9 @@ class Index:
         self._redis.set(name, signed, _TRUST_SECONDS, only_if_absent)
 
     def _name(self, namespace: str, digest: str, table: str = "keys") -> str:
-        return f"warmstart:v1:{self._scope}:{namespace}:{table}:{digest}"
+        # We sign what we index, so it must go with any key that may have vouched for it.
+        keys = b"".join(sorted(self._keyring.ids)).decode()
+        return f"warmstart:v1:{self._scope}:{keys}:{namespace}:{table}:{digest}"
 
     @contextmanager
     def _optional(self) -> Iterator[None]:

@@ -1,16 +1,16 @@
 """What a namespace sees: its own entries, and behind them those of the shared namespaces.
 
-Agents name only their own namespace, so those of the first release read shared entries too.
 Weights are never shared: a namespace's own token must have been given them by the hub.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from cachetools import TTLCache, cached
 
 from warmstart_core.formats.key_diff import Inputs, distance
 from warmstart_core.formats.manifest import Manifest, holds_weights
+from warmstart_core.store.entries import if_there
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_server.catalog import Catalog
 
@@ -46,29 +46,38 @@ class Sharing:
         def seen_from(name: str) -> Manifest:
             return self._first(name, lambda place: self._catalog.store(place).lookup(launch_key))
 
-        return _if_there(seen_from, namespace) is not None
+        return if_there(seen_from, namespace) is not None
 
-    def quarantine(self, namespace: str, entry_id: str, why: str) -> None:
+    def quarantine(self, namespace: str, entry_id: str, why: str, by_serving_pod: bool) -> None:
         """A verdict on a shared entry holds only in the namespace that gave it."""
-        if (home := self.home_of(namespace, entry_id)) == namespace:
-            self._catalog.quarantine(namespace, entry_id, why)
-        else:
-            self._catalog.condemn(namespace, self._catalog.store(home).manifest(entry_id), why)
+        entry = self._catalog.store(self.home_of(namespace, entry_id)).manifest(entry_id)
+        if by_serving_pod and holds_weights(entry_id):
+            raise CacheError(Reason.UNTRUSTED, "a serving pod cannot quarantine weights")
+        if by_serving_pod and entry.is_prewarmed:  # or it could make room for an entry of its own
+            self._catalog.store(namespace).quarantine_key(entry.launch_key, why)
+        self._catalog.condemn(namespace, entry, why)
 
     def _others(self, namespace: str) -> list[str]:
         return [other for other in self.namespaces if other != namespace]
 
     def _first(self, namespace: str, get: Callable[[str], Manifest]) -> Manifest:
+        """A namespace's own entry comes first, unless a serving pod's would hide a prewarm's."""
         try:
-            return self._vetted(namespace, get(namespace))
-        except CacheError as own:
-            if own.reason not in (Reason.NO_ENTRY, Reason.QUARANTINED):
+            own = self._vetted(namespace, get(namespace))
+        except CacheError as error:
+            if error.reason not in (Reason.NO_ENTRY, Reason.QUARANTINED):
                 raise
-            for other in self._others(namespace):
-                if (shared := _if_there(get, other)) and not holds_weights(shared.id):
-                    self._catalog.store(namespace).verdicts.check(shared)
-                    return shared
+            for shared in self._shared(namespace, get):
+                return shared
             raise
+        others = self._shared(namespace, get) if own.by_serving_pod else ()
+        return next((shared for shared in others if shared.is_prewarmed), own)
+
+    def _shared(self, namespace: str, get: Callable[[str], Manifest]) -> Iterator[Manifest]:
+        for other in self._others(namespace):
+            if (shared := if_there(get, other)) and not holds_weights(shared.id):
+                self._catalog.store(namespace).verdicts.check(shared)
+                yield shared
 
     def _vetted(self, namespace: str, entry: Manifest) -> Manifest:
         """A shared namespace's verdict passes to what others have made of its entry."""
@@ -85,15 +94,6 @@ class Sharing:
     def _home_of(self, namespace: str, entry_id: str) -> str:
         if (others := self._others(namespace)) and not holds_weights(entry_id):
             for place in [namespace, *others]:
-                if _if_there(lambda name: self._catalog.store(name).manifest(entry_id), place):
+                if if_there(lambda name: self._catalog.store(name).manifest(entry_id), place):
                     return place
         return namespace
-
-
-def _if_there(get: Callable[[str], Manifest], namespace: str) -> Manifest | None:
-    try:
-        return get(namespace)
-    except CacheError as error:
-        if error.is_transient:
-            raise
-        return None

@@ -23,6 +23,7 @@ class Usage:
         self._bucket = bucket
         # A reader is safe for three quarters of the grace period at least.
         self._noted: TTLCache[tuple[str, ...], bool] = TTLCache(100_000, grace / 4)
+        self._holders: TTLCache[str | None, str] = TTLCache(100_000, grace)
         self._lock = threading.Lock()
         self._writers = ThreadPoolExecutor(_WRITERS)
         self._room = threading.Semaphore(_BACKLOG)
@@ -34,15 +35,20 @@ class Usage:
 
         self._soon((namespace, entry_id), write)
 
-    def note_holder(self, namespace: str, holder: str, launch_key: str, may_write: bool) -> None:
-        """A reader may speak only for a pinned holder, or it could fill the bucket with claims."""
+    def note_holder(self, namespace: str, holder: str, launch_key: str, is_vouched: bool) -> None:
+        """Unless vouched for, a holder must be pinned, or claims could fill the bucket."""
 
         def write() -> bool:
-            if allowed := may_write or (namespace, holder) in read_pins(self._bucket):
+            if allowed := is_vouched or any(holder == pin[1] for pin in read_pins(self._bucket)):
                 BucketStore(self._bucket, namespace).claim(holder, launch_key)
             return allowed
 
         self._soon((namespace, holder, launch_key), write)
+
+    def is_first_of(self, pod_uid: str | None, holder: str) -> bool:
+        """A pod has one holder, and may look up its entry before the operator has pinned that."""
+        with self._lock:
+            return bool(pod_uid) and self._holders.setdefault(pod_uid, holder) == holder
 
     def _soon(self, what: tuple[str, ...], write: Callable[[], bool]) -> None:
         with self._lock:

@@ -42,6 +42,9 @@ class Metrics:
         self.stored_weights_bytes = self._gauge(
             "stored_weights_bytes", "The part of that size which is weights."
         )
+        self.unknown_key_entries = self._gauge(
+            "unknown_key_entries", "Current entries whose signing key the service does not have."
+        )
         self.publishes = self._counter("publishes", "Entries published.")
         self.quarantines = self._counter("quarantines", "Entries and launch keys quarantined.")
 

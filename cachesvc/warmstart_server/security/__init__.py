@@ -1,19 +1,20 @@
 """From the options to an authenticator, a keyring and a certificate, each kept up to date."""
 
 import logging
-import os
 from argparse import Namespace
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from warmstart_core.util.errors import CacheError, CommandError, cause
 from warmstart_core.util.files import read_text
+from warmstart_core.util.user_dirs import user_config_dir
 from warmstart_server.backends.kube import Kube
 from warmstart_server.security.access import AllowAll, Authenticator
 from warmstart_server.security.cluster_keys import ClusterKeys
 from warmstart_server.security.signing import Keyring, make_key_file
 from warmstart_server.security.tls import Certificate
-from warmstart_server.security.token_file import TokenFile
+from warmstart_server.security.token_file import OwnerToken, TokenFile
 from warmstart_server.security.token_review import TokenReview
 
 _log = logging.getLogger(__name__)
@@ -24,7 +25,9 @@ class Trust:
         self._sources: dict[str, Callable[[], None]] = {}
         kube = _kube() if options.kubernetes else None
         in_cluster = ClusterKeys(kube, options.kubernetes) if kube else None
-        self.authenticator = self._authenticator(options.tokens, kube)
+        self.authenticator = self._authenticator(options, kube)
+        # Accounts have the same names in every cluster, and clusters may share a bucket.
+        self.cluster: Callable[[], str] = cache(kube.cluster_id) if kube else str
         self.keyring = self._keyring(options.signing_keys, in_cluster)
         self.certificate = self._certificate(options, in_cluster)
 
@@ -42,12 +45,14 @@ class Trust:
             raise CommandError(f"cannot read {what}: {cause(error)}") from None
         self._sources[what] = load
 
-    def _authenticator(self, tokens: Path | None, kube: Kube | None) -> Authenticator:
-        if tokens:
+    def _authenticator(self, options: Namespace, kube: Kube | None) -> Authenticator:
+        if tokens := options.tokens:
             authenticator = TokenFile(tokens)
             self._follow(f"the tokens in {tokens}", authenticator.refresh)
             return authenticator
-        return TokenReview(kube) if kube else AllowAll()
+        if kube:
+            return TokenReview(kube)
+        return AllowAll() if options.allow_anonymous else OwnerToken()
 
     def _keyring(self, path: Path | None, in_cluster: ClusterKeys | None) -> Keyring:
         keyring = Keyring()
@@ -86,8 +91,7 @@ def _kube() -> Kube:
 
 
 def _default_key_file() -> Path:
-    base = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    path = Path(base if os.path.isabs(base) else "/.config", "warmstart", "signing-keys")
+    path = user_config_dir() / "signing-keys"
     try:
         make_key_file(path)
     except OSError as error:

@@ -10,13 +10,24 @@ class Action(Enum):
     """Each is a verb on a resource of the group warmstart.dev, for Kubernetes RBAC to grant."""
 
     READ = ("get", "cacheentries")
+    PUBLISH = ("create", "")  # as a serving pod may; RBAC grants it only as part of WRITE
     WRITE = ("create", "cacheentries")
     REMOVE = ("delete", "cacheentries")
     PIN = ("update", "cachepins")
     FOLLOW = ("get", "startreports")
+    VOUCH = ("update", "startreports")
 
 
-OF_A_POD = {"read": {Action.READ}, "write": {Action.READ, Action.WRITE}}
+OF_A_POD = {
+    "write": {Action.READ, Action.PUBLISH, Action.WRITE},
+    "serve": {Action.READ, Action.PUBLISH},
+    "read": {Action.READ},
+}
+_PHRASES = {
+    Action.PUBLISH: "write entries",
+    Action.FOLLOW: "read reports",
+    Action.VOUCH: "vouch for entries",
+}
 
 
 class RefusalError(CacheError):
@@ -31,7 +42,7 @@ def unknown(why: str) -> RefusalError:
 
 def forbidden(action: Action, namespace: str | None) -> RefusalError:
     where = f"in the namespace {namespace}" if namespace else "across namespaces"
-    what = "read reports" if action is Action.FOLLOW else f"{action.name.lower()} entries"
+    what = _PHRASES.get(action, f"{action.name.lower()} entries")
     message = f"the token may not {what} {where}"
     return RefusalError(403, Reason.ACCESS_DENIED, message)
 

@@ -41,8 +41,8 @@ class Keyring:
         self._keys = {hmac.digest(key, b"key id", "sha256")[:8].hex().encode(): key for key in keys}
 
     @property
-    def has_old_keys(self) -> bool:
-        return len(self._keys) > 1
+    def ids(self) -> list[bytes]:
+        return list(self._keys)
 
     def sign(self, manifest: Manifest) -> bytes:
         return _signature(manifest, *next(iter(self._keys.items())))
@@ -50,11 +50,16 @@ class Keyring:
     def check(self, manifest: Manifest, signature: bytes | None) -> None:
         if signature is None:
             raise _untrusted(manifest, "it is not signed")
-        key_id = signature.partition(b" ")[2].partition(b" ")[0]
+        key_id = signer_of(signature)
         if (key := self._keys.get(key_id)) is None:
             raise _untrusted(manifest, "its signing key is not one of the service's")
         if not hmac.compare_digest(signature, _signature(manifest, key_id, key)):
             raise _untrusted(manifest, "it was altered after it was signed")
+
+
+def signer_of(signature: bytes) -> bytes:
+    """The id of the key that it claims to be made with."""
+    return signature.partition(b" ")[2].partition(b" ")[0]
 
 
 def _signature(manifest: Manifest, key_id: bytes, key: bytes) -> bytes:

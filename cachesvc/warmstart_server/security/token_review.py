@@ -14,7 +14,7 @@ from warmstart_server.security.access import OF_A_POD, Action, Caller, Grant, un
 
 _GROUP = "warmstart.dev"
 _MANAGE = f"{_GROUP}/manage"  # RBAC decides, in any namespace
-_AUDIENCES = [f"{_GROUP}/write", f"{_GROUP}/read", _MANAGE]
+_AUDIENCES = [*(f"{_GROUP}/{role}" for role in OF_A_POD), _MANAGE]
 _ACCOUNT = re.compile(r"system:serviceaccount:([^:]+):[^:]+")
 _TOKEN = re.compile(r"[\w.-]{1,8192}", re.ASCII)
 _TRUST_SECONDS = 60  # how long a revoked token or role may go on working
@@ -47,7 +47,7 @@ class TokenReview:
         if _MANAGE in audiences:
             user = review["user"]
             return _Manager(user["username"], _remembered(partial(self._is_allowed, user)))
-        for role in ("write", "read"):
+        for role in OF_A_POD:
             if f"{_GROUP}/{role}" in audiences:
                 account = _ACCOUNT.fullmatch(review["user"]["username"])
                 pod_uid = _pod_uid(review["user"])
@@ -75,4 +75,4 @@ class _Manager:
         self.name, self._is_allowed = name, is_allowed
 
     def may(self, action: Action, namespace: str | None) -> bool:
-        return self._is_allowed(action, namespace)
+        return self._is_allowed(Action.WRITE if action is Action.PUBLISH else action, namespace)

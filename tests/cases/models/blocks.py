@@ -24,6 +24,7 @@ GAINS = (2.0, -3.0)
 
 # Cases in which two instances can differ, in which only two starts can, and that cannot be saved.
 INSTANCE_CASES, START_CASES, TRACED_CASES = {}, {}, {}
+PLUGIN_CASES = {}  # they differ by a variable of the start, and run only if they are named
 
 
 def case(table):
@@ -336,6 +337,54 @@ def global_constant(v):
 def variable_read_while_tracing(v):
     os.environ["BLOCK_GAIN"] = str(GAINS[v])
     return Block(lambda self: float(os.environ.get("BLOCK_GAIN", "1")))
+
+
+def by_an_operator(x, weight):
+    return times(x, weight, float(os.environ.get("OPERATOR_GAIN", "1")))
+
+
+_library = torch.library.Library("blocks", "DEF")
+_library.define("times(Tensor x, Tensor weight) -> Tensor")
+_library.impl("times", by_an_operator, "CompositeImplicitAutograd")
+
+
+@functools.cache
+def gain_read_once():
+    return float(os.getenv("ONCE_GAIN"))
+
+
+@torch.compiler.allow_in_graph
+def by_an_untraced_function(x, weight):
+    return times(x, weight, gain_read_once())
+
+
+@support_torch_compile(dynamic_arg_dims={"x": 0})
+class BelowTheTracer(Gain):
+    def forward(self, x):
+        return self.gain(x, self.weight)
+
+
+@case(PLUGIN_CASES)
+def variable_read_by_an_operator(v):
+    return BelowTheTracer(torch.ops.blocks.times)
+
+
+@case(PLUGIN_CASES)
+def variable_read_once(v):
+    return BelowTheTracer(by_an_untraced_function)
+
+
+GAIN_AT_IMPORT = float(os.environ.get("IMPORT_GAIN", "1"))
+
+
+@torch.compiler.allow_in_graph
+def by_a_constant(x, weight):
+    return times(x, weight, GAIN_AT_IMPORT)
+
+
+@case(PLUGIN_CASES)
+def variable_read_at_import(v):
+    return BelowTheTracer(by_a_constant)
 
 
 @case(START_CASES)

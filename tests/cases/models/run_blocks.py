@@ -23,8 +23,9 @@ config = VllmConfig(compilation_config=CompilationConfig(mode=3, **json.loads(co
 right = {}
 with set_current_vllm_config(config), torch.inference_mode():
     model = torch.nn.Module()
-    for name, build in (blocks.INSTANCE_CASES | blocks.START_CASES | blocks.TRACED_CASES).items():
-        if not wanted or name in wanted:
+    usual = blocks.INSTANCE_CASES | blocks.START_CASES | blocks.TRACED_CASES
+    for name, build in (usual | blocks.PLUGIN_CASES).items():
+        if name in (wanted or usual):
             twins = {"first": build(variant)}
             if name in blocks.INSTANCE_CASES:
                 twins["second"] = build(1 - variant)

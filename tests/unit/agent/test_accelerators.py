@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.entries import refusal_of
 from warmstart_agent.engine.command import parse_serve_command
 from warmstart_agent.key import launch_key
 from warmstart_agent.key.accelerators import Amd, Nvidia
@@ -54,9 +55,16 @@ def test_links_count_with_several_ranks_and_the_choice_among_mixed_models_always
     assert key(MI300X, MI250).digest != before
 
 
-@pytest.mark.parametrize("package", ["vllm-0.35.0+cpu", "nvidia_cuda_runtime-13.0"])
-def test_a_build_for_other_hardware_does_not_see_them(key, package):
-    assert key(MI300X, package=package).inputs["hardware"] == {"cpu": cpu()}
+def test_a_build_for_the_cpu_does_not_see_them(key):
+    assert key(MI300X, package="vllm-0.35.0+cpu").inputs["hardware"] == {"cpu": cpu()}
+
+
+@pytest.mark.parametrize(
+    "package",
+    ["nvidia_cuda_runtime-13.0", "torch-2.9.0+cu130", "vllm-0.35.0+rocm700", "torch_xla-2.9"],
+)
+def test_a_build_for_an_accelerator_is_never_keyed_by_its_cpu(key, package):
+    assert "cannot identify the GPU" in str(refusal_of(lambda: key(package=package)))
 
 
 def test_an_entry_that_was_keyed_by_the_cpu_is_found_only_by_its_graph_signatures(key):

@@ -6,11 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support import records
+from support.entries import refusal_of
 from warmstart_agent.engine.command import parse_serve_command
 from warmstart_agent.key import launch_key
 from warmstart_agent.key.hardware import cpu, hardware
 from warmstart_agent.key.harmless import significant_variables
 from warmstart_agent.key.software import Installation
+from warmstart_core.formats.key_diff import changes
 
 
 @pytest.fixture
@@ -60,6 +63,68 @@ def test_an_editable_install_counts_by_its_contents(site, key, tmp_path):
     assert key().digest != before
 
 
+PLUGIN = "[vllm.general_plugins]\nmine = mine:register\n"
+PACKAGES = {
+    "vllm": ({"vllm/__init__.py": "", "vllm/compilation/fusion.py": "gain = 1"}, ""),
+    "torch": ({"torch/__init__.py": "", "torch/_inductor/mm.py.jinja": "gain = 1"}, ""),
+    "mine": ({"mine.py": "", "my_ops/__init__.py": "gain = 1"}, PLUGIN),
+    "other": ({"other.py": "gain = 1"}, ""),
+}
+
+
+@pytest.fixture
+def installed(site):
+    for name, (files, entry_points) in PACKAGES.items():
+        records.install(site, f"{name}-1", files, entry_points)
+
+
+@pytest.mark.usefixtures("installed")
+@pytest.mark.parametrize(
+    "file",
+    [
+        "vllm/compilation/fusion.py",
+        "vllm/compilation/added.py",
+        "torch/_inductor/mm.py.jinja",
+        "my_ops/__init__.py",
+        "sitecustomize.py",
+    ],
+)
+def test_code_that_is_not_as_its_record_says_counts(site, key, file):
+    before = key()
+    assert "edited" not in str(before.inputs)
+    digests = set(before.digests)
+    for text in ("gain = 2", "gain = 3"):
+        (site / file).write_text(text)
+        assert digests.isdisjoint(key().digests)
+        digests.update(key().digests)
+    assert "are not those of an installed package" in changes(before.inputs, key().inputs)[0]
+
+
+@pytest.mark.usefixtures("installed")
+def test_code_that_does_not_compile_anything_is_not_read(site, key):
+    before = key().digest
+    (site / "other.py").write_text("gain = 2")
+    assert key().digest == before
+
+
+@pytest.mark.usefixtures("installed")
+def test_a_copy_of_vllm_or_a_plugin_on_the_path_counts_by_its_contents(site, tmp_path):
+    (tmp_path / "vllm").mkdir()
+    (tmp_path / "loose-0.dist-info").mkdir()
+    (tmp_path / "loose-0.dist-info/entry_points.txt").write_text(PLUGIN)
+    found = []
+    for file in ("vllm/__init__.py", "helper.py") * 2:
+        (tmp_path / file).write_text(f"gain = {len(found)}")
+        found.append(str(Installation("3.12.0", "/venv", [tmp_path, site]).software()))
+    assert len(set(found)) == 4
+
+
+@pytest.mark.parametrize("about", records.KEPT, ids=lambda about: about.name)
+def test_what_other_releases_run_in_our_tests_counts_as_installed(about):
+    written = (about / "RECORD").read_text()
+    assert written == records.record_of(about.parent), "in tests, run: python -m support.records"
+
+
 def test_the_software_is_that_of_vllms_own_interpreter(tmp_path):
     (tmp_path / "python3").write_text("""#!/bin/sh\necho '["3.14.0", "/other", [], "/h"]'""")
     (tmp_path / "python3").chmod(0o755)
@@ -103,7 +168,7 @@ def test_secrets_count_but_are_not_recorded(key, monkeypatch):
         monkeypatch.setenv("VLLM_PLUGIN_URL", f"https://me:{secret}@host/x?signature={secret}")
         return key("--hf-token", secret, "--additional-config", json.dumps({"access_key": secret}))
 
-    assert "s3cr3t" not in json.dumps(with_secret("s3cr3t").inputs)
+    assert "s3cr3t" not in json.dumps(with_secret("s3cr3t").shown)
     assert with_secret("one").digest != with_secret("two").digest
 
 
@@ -141,6 +206,26 @@ def test_the_gpus_model_driver_and_links_count(gpus):
     assert gpus(h100, several_ranks=True)["interconnect"] == ["NV18"]
     assert gpus(h100, link="SYS", several_ranks=True)["interconnect"] == ["PCIe"]
     assert gpus(h100, vllm="0.32.0+cpu") == {"cpu": cpu()}
+
+
+def test_a_slice_of_a_gpu_counts(gpus):
+    h100, part = "NVIDIA H100 80GB HBM3, 9.0, 580.65", "  MIG {}     Device  0: (UUID: MIG-1)"
+    found = [gpus(h100), gpus(h100, part.format("3g.40gb")), gpus(h100, part.format("1g.10gb"))]
+    assert [one.get("slices") for one in found] == [None, ["3g.40gb"], ["1g.10gb"]]
+
+
+def test_a_gpu_that_does_not_say_what_it_is_is_not_keyed(gpus):
+    assert refusal_of(lambda: gpus("[N/A], [N/A], 580.65", vllm="0.35.0+cu130"))
+
+
+def test_nvidia_smi_is_found_beside_the_drivers_libraries(gpus, tmp_path, monkeypatch):
+    found = gpus("NVIDIA L4, 8.9, 580.65")
+    for folder in ("bin", "lib64"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "nvidia-smi").rename(tmp_path / "bin/nvidia-smi")
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"/nowhere:{tmp_path}/lib64")
+    monkeypatch.setenv("PATH", "/nowhere")
+    assert hardware({"vllm": "0.35.0"}, several_ranks=False) == found
 
 
 def test_a_patch_of_the_driver_keeps_the_key_and_the_first_releases_key_is_known(gpus, key):

@@ -15,10 +15,12 @@ from warmstart_agent.key import LaunchKey
 from warmstart_agent.transfer.restore import restore
 from warmstart_core.admin import Policy
 from warmstart_core.admin.admins import BucketAdmin
+from warmstart_core.admin.pins import read_pins, write_pins
 from warmstart_core.formats.manifest import Graph
 from warmstart_core.store.bucket import write_small
 from warmstart_core.store.entries import BucketStore
 from warmstart_core.store.folder import Folder, FolderStore
+from warmstart_core.util.digests import digest
 from warmstart_core.util.errors import CacheError
 from warmstart_server.security.signing import Keyring
 
@@ -86,6 +88,11 @@ def test_the_least_recently_used_go_first_and_only_as_many_as_need_to(cache):
     wanted = {entries[1].id: "age", entries[2].id: "size"}
     for dry_run in (True, False):
         assert cache.collect(Policy(max_age=3.5 * DAY, max_size=250_000), dry_run) == wanted
+    for entry, why in ((entries[1], "unused for too long"), (entries[2], "the cache was full")):
+        said = str(refusal_of(cache.store.lookup, entry.launch_key))
+        assert (f"entry {entry.id[:12]} expired at 20" in said, why in said) == (True, True)
+    cache.pass_days(366)
+    cache.collect(Policy())
     kept = {path.name for path in cache.root.glob("v1/default/*/*")}
     assert kept == {name for one in (entries[0], entries[3]) for name in (one.id, one.launch_key)}
 
@@ -114,7 +121,29 @@ def test_a_pinned_holders_entry_stays_until_the_pin_goes(cache):
     assert "pins" in str(refusal_of(cache.collect, EVERYTHING))
     cache.pin()
     assert cache.collect(EVERYTHING) == {needed.id: "size"}
-    assert list(cache.list("v1/default/")) == []
+    assert {one.name.split("/")[2] for one in cache.list("v1/default/")} == {"expired"}
+
+
+def test_retention_in_one_namespace_leaves_the_others_alone(cache):
+    ours, other = cache.publish("a"), FolderStore(cache, "default-too")
+    theirs = published(other, cache.scratch, "default-too")
+    cache.pass_days(1)
+    assert [one.id for one in cache.admin.collect(EVERYTHING, False, "default").removed] == [
+        ours.id
+    ]
+    assert other.lookup(theirs.launch_key) == theirs
+
+
+def test_each_cluster_has_its_own_pins_and_takes_over_only_its_own_earlier_ones(cache):
+    def pin(cluster, *holders):
+        write_pins(cache, cluster, "operator", json.dumps({"default": holders}).encode())
+        return {holder for _, holder in read_pins(cache)}
+
+    earlier = json.dumps({"default": [HOLDER, "2" * 32]}).encode()
+    write_small(cache, f"v1/_pins/{digest('operator')[:32]}", earlier)
+    assert pin("west") == {HOLDER, "2" * 32}
+    assert pin("east", HOLDER) == pin("west") == {HOLDER}
+    assert pin("east") == set()
 
 
 @pytest.mark.parametrize("rival", ["publisher", "reader", "pin"])

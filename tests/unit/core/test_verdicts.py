@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,10 @@ import pytest
 from support.entries import KEY, refusal_of
 from warmstart_core.formats.manifest import Manifest, Origin
 from warmstart_core.store.address import open_store
+from warmstart_core.store.entries import BucketStore
+from warmstart_core.store.folder import Folder
 from warmstart_core.store.verdicts import CLOSED_SECONDS, QUARANTINE_SECONDS
+from warmstart_core.util.errors import CacheError
 
 VERIFIED, OTHER_KEY = ["restored", "served"], "f" * 64
 
@@ -87,3 +91,44 @@ def test_a_lease_has_one_holder_until_it_is_given_back_or_runs_out(store, monkey
     later = time.time() + 61
     monkeypatch.setattr(time, "time", lambda: later)
     assert store.lease(KEY.digest, "a", 60)
+
+
+class Interrupted(Folder):
+    """Runs another writer's whole step just before this one's nth write."""
+
+    def __init__(self, root, count, step):
+        super().__init__(root)
+        self.count, self.step = count, step
+
+    def put(self, name, content):
+        self.count -= 1
+        if self.count == -1:
+            self.step()
+        super().put(name, content)
+
+
+@pytest.mark.parametrize("count", range(3))
+@pytest.mark.parametrize("slow", ["pod", "prewarm", "addition"])
+def test_in_no_order_of_writes_does_a_pods_entry_hide_a_prewarms(store, tmp_path, slow, count):
+    older = add(store, checks=VERIFIED) if slow == "addition" else None
+    verified, other = entry(checks=VERIFIED), entry(older, parent=older.id if older else "")
+    first, second = (verified, other) if slow == "prewarm" else (other, verified)
+
+    def rival():
+        with suppress(CacheError):
+            store.commit(second)
+
+    bucket = Interrupted(tmp_path, count, rival)
+    BucketStore(bucket, "default").commit(first)
+    if bucket.count >= 0:
+        rival()
+    assert store.lookup(KEY.digest) == verified
+
+
+def test_verdicts_that_are_given_at_once_all_count(store, tmp_path):
+    bad = add(store)
+    bucket = Interrupted(tmp_path, 0, lambda: store.quarantine_key(KEY.digest, "wrong output"))
+    BucketStore(bucket, "default").quarantine(bad.id, "crashed")
+    assert "wrong output" in str(refusal_of(store.commit, entry()))
+    add(store, checks=VERIFIED)
+    assert "crashed" in str(refusal_of(store.commit, entry(bad)))

@@ -20,10 +20,11 @@ COMMANDS = {
     "rm": (subcommands.rm, "Remove entries at once, pinned or not.", "3f9c21 --dry-run"),
     "gc": (subcommands.gc, "Remove what is old, over the size or abandoned.", "--max-size 20Gi"),
     "verify": (subcommands.verify, "Read entries whole; exit with 1 if one is damaged.", "--json"),
+    "audit": (subcommands.audit, "List the entries that may hold a secret.", "--json"),
     "export": (subcommands.export, "Write entries, by default the current, to a file.", "all.tar"),
     "import": (subcommands.bring_in, "Publish the entries of an exported file.", "all.tar"),
 }
-_IDS: dict[str, int | str] = {"show": 1, "rm": "+", "verify": "*", "export": "*"}
+_IDS: dict[str, int | str] = {"show": 1, "rm": "+", "verify": "*", "audit": "*", "export": "*"}
 
 
 def main(arguments: list[str]) -> int:
@@ -62,7 +63,8 @@ def _parser(name: str) -> Parser:
         parser.option("--max-size", "SIZE", "cut compiled entries to this, by last use", type=size)
         parser.option("--weights-max-size", "SIZE", "the same for weights", type=size)
         parser.option("--grace", "TIME", "keep whatever was used this lately", type=duration)
-    else:
+        parser.switch("--sign-again", "sign all that an older key signed with the newest key")
+    if name != "import":
         parser.option("--namespace", "NAME", "only this one; by default, all", type=namespace)
     if name in ("rm", "gc"):
         parser.switch("--dry-run", "say what would be removed, and remove nothing")

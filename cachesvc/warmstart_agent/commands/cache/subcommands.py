@@ -2,11 +2,12 @@
 
 import json
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from warmstart_agent.commands.cache import views
 from warmstart_core.admin import Admin, Policy, Removal, State, Summary
+from warmstart_core.admin.audit import in_clear
 from warmstart_core.admin.export import Show, read_export, write_export
 from warmstart_core.formats.archive import copy_verified
 from warmstart_core.formats.manifest import Manifest
@@ -47,7 +48,11 @@ def rm(admin: Admin, options: Namespace, show: Show) -> Result:
 
 def gc(admin: Admin, options: Namespace, show: Show) -> Result:
     policy = Policy(options.max_age, options.max_size, options.grace, options.weights_max_size)
-    done = admin.collect(policy, options.dry_run)
+    signs = options.sign_again and not options.dry_run
+    signed_anew = admin.sign_again(options.namespace) if signs else 0
+    done = replace(
+        admin.collect(policy, options.dry_run, options.namespace), signed_anew=signed_anew
+    )
     document = {"dry_run": options.dry_run, **asdict(done)}
     return Result(document, views.collection(done, options.dry_run))
 
@@ -72,6 +77,22 @@ def verify(admin: Admin, options: Namespace, show: Show) -> Result:
     lines = [table(rows)] if damaged else []
     text = "\n".join([*lines, f"checked {checked}: {len(damaged) or 'none'} damaged"])
     return Result({"checked": len(entries), "damaged": damaged}, text, FAILED if damaged else 0)
+
+
+def audit(admin: Admin, options: Namespace, show: Show) -> Result:
+    entries = [entry for entry in _chosen(admin, options) if entry.holds == "compiled"]
+    found: list[dict[str, Any]] = []
+    unreadable = (State.INCOMPLETE, State.UNREADABLE)
+    for number, entry in enumerate(entries, start=1):
+        show(f"checking entry {number} of {len(entries)}")
+        store = admin.store(entry.namespace)
+        if entry.state not in unreadable and (names := in_clear(store, store.manifest(entry.id))):
+            found.append({"namespace": entry.namespace, "id": entry.id, "in_clear": names})
+    rows = [(one["namespace"], one["id"], ", ".join(one["in_clear"])) for one in found]
+    lines = [table([("NAMESPACE", "ID", "STORED IN CLEAR"), *rows])] if found else []
+    checked = views.amount(len(entries), sum(entry.size for entry in entries))
+    text = "\n".join([*lines, f"checked {checked}: {len(found) or 'none'} may hold a secret"])
+    return Result({"checked": len(entries), "exposed": found}, text, FAILED if found else 0)
 
 
 def export(admin: Admin, options: Namespace, show: Show) -> Result:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from warmstart_core.admin import Collection, Removal, Summary
 from warmstart_core.formats.manifest import Manifest
+from warmstart_core.formats.shown import shown_inputs
 from warmstart_core.util.log import counted, megabytes
 from warmstart_core.util.text import table
 
@@ -76,7 +77,7 @@ def details(entry: Summary, manifest: Manifest | None) -> str:
     elif manifest:
         rows.append(("checks", ", ".join(map(str, manifest.checks))))
         for part in ("hardware", "arguments", "variables"):
-            rows.append((part, json.dumps(manifest.inputs.get(part))))
+            rows.append((part, json.dumps(shown_inputs(manifest.inputs).get(part))))
         rows += [("graph", f"{g.tag}/{g.prefix} on rank {g.rank}") for g in manifest.graphs]
         rows += [("blob", f"{blob.name}, {megabytes(blob.size)}") for blob in manifest.blobs]
     return table(rows)

@@ -23,10 +23,11 @@ from torch._dynamo import trace_rules
 from torch._dynamo.variables import functions as dynamo_functions
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
+from warmstart_agent.hook import variables
 from warmstart_agent.hook.graphs import guards
 from warmstart_agent.hook.graphs.values import Describer, IndescribableError, qualified_name
+from warmstart_core.formats.shown import hidden
 from warmstart_core.util.digests import digest, shown
-from warmstart_core.util.redaction import names_secret, redact_urls
 
 Facts = dict[str, list[Any]]
 
@@ -125,6 +126,7 @@ class _Recorder:
             source = self._index(guard.originating_source)
             argument = guards.argument_of(guard, self._reader.describe, self._graph)
             seen = self._reader.observe(source, guard_type, argument)
+            seen = hidden(seen) if "environ" in guard.name and _is_text(seen) else seen
             self._facts["guards"].append([source, guard_type, argument, seen])
         elif guard_type not in guards.GLOBAL:
             raise IndescribableError(f"a guard of the unknown type {guard_type}")
@@ -180,10 +182,11 @@ def recording(scope: dict[str, Any], forward: types.CodeType) -> Iterator[Record
     stock_constant = dynamo_functions.invoke_and_store_as_constant
 
     def build_guards(manager: Any, code: Any, output_graph: Any, *args: Any, **kwargs: Any) -> None:
-        stock_build(manager, code, output_graph, *args, **kwargs)
+        with variables.watching(False):
+            stock_build(manager, code, output_graph, *args, **kwargs)
         if code is forward and result.facts is None:
             try:
-                with torch._C.DisableTorchFunction():
+                with torch._C.DisableTorchFunction(), variables.watching(False):
                     result.facts = _Recorder(scope, output_graph).record()
             except Exception as error:
                 result.problem = str(error)
@@ -233,7 +236,8 @@ def first_difference(facts: Facts, scope: dict[str, Any]) -> str | None:
             try:
                 found_kind = reader.read(parent, step)
                 for _, guard_type, argument, expected in guards_of[index]:
-                    if (found := reader.observe(index, guard_type, argument)) != expected:
+                    found = reader.observe(index, guard_type, argument)
+                    if found != expected and hidden(found) != expected:
                         asked = f" has {argument!r}" if isinstance(expected, bool) else ""
                         return _changed(_name(sources, index) + asked, expected, found)
             except Exception as error:
@@ -258,9 +262,13 @@ def _prepare_as_for_tracing(modules: Iterable[str]) -> None:
 
 
 def _changed(name: str, old: Any, new: Any) -> str:
-    if names_secret(name) and str(old).startswith(("'", '"', "b'")):
+    if _is_text(old) or _is_text(new):  # any text may be a secret
         return f"{name} has changed"
-    return redact_urls(f"{name}: {shown(old)} -> {shown(new)}")
+    return f"{name}: {shown(old)} -> {shown(new)}"
+
+
+def _is_text(described: Any) -> bool:
+    return bool(re.search(r"['\"]|^hidden ", str(described)))
 
 
 def _kind_text(sources: list[Any], kind: Any) -> str:

@@ -116,7 +116,7 @@ class FirstCall:
             found = {**(recording.facts or {}), "files": facts.traced_files(compiled)}
             functions.save(compiled, module, graph.artifact.function, globals_before)
             write_json(graph.artifact.facts, found, indent=None)
-            graph.artifact.seal(graph.forms[0])
+            graph.seal()
         except Exception as error:
             raise _UnsavedError(_first_line(error)) from None
         selection.offer(graph.forms[0], selection.Choice(graph.artifact, graph.refusal))
@@ -157,7 +157,7 @@ def _trace(graph: Graph, own_file: set[Any], call: Callable[[], Any]) -> Any:
         graph.refusal = CacheError(Reason.NO_GRAPH, message)
     with graph.guarded():
         if graph.refusal and graph.shareable and graph.forms[0]["trace"]:
-            graph.artifact.seal(graph.forms[0])
+            graph.seal()
     graph.finish()
     return output
 

@@ -8,12 +8,20 @@ from typing import Any
 
 from vllm import envs
 
-from warmstart_agent.hook import session
-from warmstart_agent.hook.graphs import facts, module_paths, ranks, selection, signature
+from warmstart_agent.hook import session, variables
+from warmstart_agent.hook.graphs import (
+    below_the_tracer,
+    facts,
+    module_paths,
+    ranks,
+    selection,
+    signature,
+)
 from warmstart_agent.hook.session import current_graph, record, workspace
 from warmstart_agent.workspace.artifacts import Artifact
 from warmstart_agent.workspace.journal import GraphBegun, GraphDone, Unpublishable
 from warmstart_agent.workspace.kinds import INDUCTOR, TRITON
+from warmstart_core.util.digests import digest
 from warmstart_core.util.errors import CacheError, Reason
 
 _PIECEWISE = 3  # CompilationMode.VLLM_COMPILE
@@ -40,6 +48,7 @@ class Graph:
             self.refusal = CacheError(Reason.DISABLED, "VLLM_DISABLE_COMPILE_CACHE is set")
             return
         with self.guarded():
+            below_the_tracer.keep_apart()
             if signature.freezes_weights(module):
                 message = "Inductor's freezing folds weights into what it compiles"
                 record(Unpublishable(message))
@@ -71,13 +80,15 @@ class Graph:
         choice = None
         try:
             if self.shareable:
-                with module_paths.paused():
+                with module_paths.paused(), variables.watching(False):
                     choice = selection.select(self.identity, self.forms, self.scope)
         except CacheError as refusal:
             self.refusal = refusal
         except Exception as error:
             message = f"the record of {self.identity} is unreadable: {error!r}"
             self.refusal = CacheError(Reason.CORRUPT_ENTRY, message)
+        with self.guarded():
+            below_the_tracer.keep_apart()  # an entry may have come by the signature
         if not self.agree(choice is not None) or choice is None:
             return None
         self.artifact = choice.artifact
@@ -105,14 +116,21 @@ class Graph:
         _restore_folders()
         token = current_graph.set(self)
         try:
-            with module_paths.paused():
+            with module_paths.paused(), below_the_tracer.compiling():
                 yield
         finally:
             current_graph.reset(token)
             _restore_folders()
 
+    def seal(self) -> None:
+        form = self.forms[0]
+        more = {"digest": digest(form), "variables": below_the_tracer.recorded()}
+        self.artifact.seal(signature.shown(form, only=os.environ), **more)
+
     def finish(self) -> None:
-        refusal = self.refusal
+        if refusal := self.refusal:  # Inductor's cache is carried, whatever becomes of the graph
+            with suppress(OSError):
+                below_the_tracer.recorded()
         done = GraphDone(
             tag=self.identity.tag,
             prefix=self.identity.prefix,
@@ -149,6 +167,7 @@ def note_traced(traced_graph: Any) -> None:
     graph: Graph | None = current_graph.get()
     if graph is None or graph.tracing_seconds:
         return
+    below_the_tracer.end_of_tracing()
     graph.tracing_seconds = time.monotonic() - graph.began
     if graph.traced and graph.shareable:
         with suppress(Exception):  # it only saves a compile
@@ -161,3 +180,4 @@ def _ask_for_kernels(graph: Graph, traced_graph: Any) -> None:
     if config.mode != _PIECEWISE:
         graph.note_trace(traced_graph, config.traced_files)
         selection.ask_for(graph.forms)
+        below_the_tracer.keep_apart()

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from warmstart_agent.hook import session
-from warmstart_agent.hook.graphs import facts
-from warmstart_agent.hook.graphs.signature import Signature
+from warmstart_agent.hook.graphs import below_the_tracer, facts
+from warmstart_agent.hook.graphs.signature import Signature, shown
 from warmstart_agent.workspace.artifacts import Artifact, Identity
 from warmstart_core.util.digests import differences, digest
 from warmstart_core.util.errors import CacheError, Reason
@@ -59,10 +59,10 @@ def was_traced(identity: Identity, forms: list[Signature]) -> bool:
 def _of_its_own(identity: Identity, forms: list[Signature], scope: Scope) -> Choice:
     refusals = []
     for artifact in _restored(identity.stem):
-        stored = artifact.record()["signature"]
-        if nearest := min((differences(stored, form) for form in forms), key=len):
+        stored = shown(artifact.record()["signature"])
+        if nearest := min((differences(stored, shown(form)) for form in forms), key=len):
             refusals.append((Reason.SIGNATURE_CHANGED, str(nearest[0])))
-        elif scope and (fact := _broken_fact(artifact, scope)):
+        elif fact := _broken_fact(artifact, scope):
             refusals.insert(0, (Reason.FACT_CHANGED, fact))
         else:
             return Choice(artifact)
@@ -81,8 +81,10 @@ def _of_other_instances(signature: Signature, scope: dict[str, Any]) -> Iterator
             yield choice
 
 
-def _broken_fact(artifact: Artifact, scope: dict[str, Any]) -> str | None:
-    return facts.first_difference(json.loads(artifact.facts.read_bytes()), scope)
+def _broken_fact(artifact: Artifact, scope: Scope) -> str | None:
+    if change := below_the_tracer.first_change(artifact.record().get("variables", {})):
+        return f"a plugin reads the variable {change}"
+    return facts.first_difference(json.loads(artifact.facts.read_bytes()), scope) if scope else None
 
 
 def _less_prefix(signature: Signature) -> str:

@@ -7,7 +7,7 @@ import inspect
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from warmstart_agent.key import harmless
 from warmstart_agent.workspace.artifacts import Identity
 from warmstart_agent.workspace.kinds import CACHING_DEFAULTS
 from warmstart_core.formats.harmless import ARGUMENTS, names
+from warmstart_core.formats.shown import shown_inputs, shown_variables
 from warmstart_core.util.digests import digest
 from warmstart_core.util.redaction import redacted
 
@@ -79,6 +80,16 @@ def signatures_of(
     }
     forms: list[Signature] = json.loads(json.dumps([current, former]))  # as they will be read back
     return forms
+
+
+def shown(signature: Signature, only: Container[str] | None = None) -> Signature:
+    """As it may leave the pod. vLLM's defaults are public, so `only` may name what is set."""
+    found = signature | {"launch": shown_inputs(signature["launch"])}
+    for part in ("vllm_variables", "program_variables"):
+        if values := signature.get(part):
+            given = {name: values[name] for name in values if only is None or name in only}
+            found[part] = values | shown_variables(given)
+    return found
 
 
 def _unmatched(factors: dict[str, Any], pattern: re.Pattern[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from warmstart_agent.hook import FINDER
+from warmstart_agent.hook import FINDER, variables
 from warmstart_agent.hook.compat import WORKER
 from warmstart_agent.hook.preload import import_log, messages, parent, state
 from warmstart_agent.hook.session import record
@@ -19,18 +19,6 @@ from warmstart_agent.workspace.process_tree import BEGUN, Node
 
 _PATIENCE_SECONDS = 1800  # for a spawn that never comes
 _FULL = "full"
-
-_read: set[str] = set()
-
-
-class _Watched(os._Environ[str]):
-    def __getitem__(self, name: str) -> str:
-        _read.add(name)
-        return super().__getitem__(name)
-
-    def copy(self) -> dict[str, str]:
-        """For a subprocess, as a rule, and no sign that a variable mattered."""
-        return {name: os._Environ.__getitem__(self, name) for name in self}
 
 
 def main() -> None:
@@ -66,12 +54,11 @@ class _EarlyProcess:
         orders, _ = messages.receive(self._connection)
         sys.path[:], sys.argv = orders["path"], orders["argv"]
         self._node, self._mode = orders["node"], orders["mode"]
-        os.environ.__class__ = _Watched
+        variables.watch()
         try:
             self._prepare()
         except Exception as error:
             self._trouble = f"its imports failed: {error!r}"
-        os.environ.__class__ = os._Environ
         if not self._has_task(_PATIENCE_SECONDS):
             raise EOFError
         return messages.receive(self._connection)
@@ -80,7 +67,7 @@ class _EarlyProcess:
         self._connection.close()
         late = state.changes(FINDER.first_environment, task["environment"])
         trouble = self._trouble or _has_touched_a_gpu()
-        for name in late.keys() & _read:
+        for name in late.keys() & variables.read:
             trouble = f"its imports read {name}, which is not as in the entry"
         if not set(task["files"]) <= self._reserve | {0, 1, 2}:
             trouble = "one of its files has a pipe's number"

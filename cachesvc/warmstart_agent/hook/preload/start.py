@@ -6,12 +6,13 @@ import multiprocessing.process
 import multiprocessing.util
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 from warmstart_agent.engine.entry_points import LATER_VARIABLES
-from warmstart_agent.hook import FINDER, builds, errors
+from warmstart_agent.hook import FINDER, builds, errors, variables
 from warmstart_agent.hook.preload import import_log, parent
-from warmstart_agent.hook.session import record, workspace
+from warmstart_agent.hook.session import launch, record, workspace
 from warmstart_agent.workspace.journal import EarlyProcessUnused
 from warmstart_agent.workspace.process_tree import BEGUN
 
@@ -19,6 +20,9 @@ from warmstart_agent.workspace.process_tree import BEGUN
 def before_vllm() -> None:
     builds.note_commands()
     errors.note_errors()
+    with suppress(OSError, LookupError, ValueError):  # the wait for the restore reports that
+        variables.plugins.update(launch().get("plugins", ()))
+    variables.watch()
     if moved := os.environ.get(LATER_VARIABLES):
         os.environ.update(json.loads(moved))
         return  # no early processes: a program's own code runs in its children before their imports

@@ -41,6 +41,7 @@ class Push:
     model: HubModel
     patience: float  # for each step whose trouble may pass
     download_dir: object = None  # vLLM's. What is there already is not read from the hub again.
+    trusts_pods: bool = False  # or what a serving pod has published is copied again
     commit: str = ""
     size: int = 0
 
@@ -74,10 +75,11 @@ class Push:
             self.commit = self._patiently(partial(self.hub.resolve, self.model))
 
     def _known_commit(self) -> str:
-        return self._if_there(partial(commit_of, self.store, self.model)) or ""
+        return self._if_there(partial(commit_of, self.store, self.model, self.trusts_pods)) or ""
 
     def _stored(self) -> Manifest | None:
-        return self._if_there(partial(find, self.store, replace(self.model, revision=self.commit)))
+        model = replace(self.model, revision=self.commit)
+        return self._if_there(partial(find, self.store, model, self.trusts_pods))
 
     def _if_there(self, look: Callable[[], T]) -> T | None:
         try:
@@ -132,7 +134,8 @@ class Push:
     def _parent(self, draft: Manifest) -> Manifest | None:
         with suppress(CacheError):
             nearest, _ = self.store.nearest(draft.inputs)
-            return nearest if nearest.files else None
+            if nearest.files and (self.trusts_pods or not nearest.by_serving_pod):
+                return nearest
         return None
 
     def _upload(

@@ -20,6 +20,7 @@ class Kind:
     variable: tuple[str, str] | None = None  # what points the compiler there, and its value
     leave_out: tuple[str, ...] = ()
     before_packing: Callable[[Path], None] | None = None
+    public: Callable[[Path, set[str]], set[str]] | None = None  # those that may leave the pod
     # Given the unpacked folder, and the one that its files are about to be moved into.
     before_installing: Callable[[Path, Path], None] | None = None
     # Its files are named by what they were made from, so another entry's can be added to them.
@@ -103,6 +104,7 @@ BYTECODE = Kind(
     "bytecode",
     leave_out=("*.pyc.*",),
     before_packing=bytecode.bind_to_sources,
+    public=bytecode.of_public_sources,
     mixes=False,
 )
 _DRIVER_JIT = replace(_own("driver-jit", "CUDA_CACHE_PATH", "{home}/.nv/ComputeCache"), mixes=False)

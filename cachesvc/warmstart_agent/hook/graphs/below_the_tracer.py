@@ -1,0 +1,89 @@
+"""Variables that a plugin reads where Dynamo sets no guard: in an operator, a pass or an import.
+
+A graph records their values, as it does its facts. torch's own caches do not know of them either,
+so Inductor's folder carries the values too, and a start with others keeps apart from its code.
+"""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch._dynamo import utils as dynamo_utils
+
+from warmstart_agent.hook import session, variables
+from warmstart_agent.key import harmless
+from warmstart_agent.workspace.kinds import INDUCTOR
+from warmstart_core.formats.shown import shown_variable
+from warmstart_core.util.digests import Difference, differences, digest
+from warmstart_core.util.files import write_json
+
+Values = dict[str, str | None]
+
+_FOLDER = session.workspace.root / INDUCTOR.directory / "warmstart-variables"
+_tags: list[str] = []
+# What a compile has set, which loading would not: the new value, and the one before.
+_set_by_compiles: dict[str, tuple[str, str | None]] = {}
+
+
+def _value(name: str) -> str | None:
+    now = os.environ.get(name)
+    new, before = _set_by_compiles.get(name, (None, None))
+    return before if now == new else now
+
+
+def _values(names: Iterable[str]) -> Values:
+    ignored = session.launch().get("ignored", ())
+    counted = (n for n in sorted(names) if harmless.counts_for_plugins(n) and n not in ignored)
+    return {name: shown_variable(name, _value(name)) for name in counted}
+
+
+def first_change(stored: Values) -> Difference | None:
+    now = _values(stored)
+    return next(iter(differences({name: stored[name] for name in now}, now)), None)
+
+
+def keep_apart() -> None:
+    """Call it before torch looks in its caches."""
+    stored = [json.loads(file.read_bytes()) for file in _FOLDER.glob("*.json")]
+    if any(map(first_change, stored)):
+        tag = f" variables {digest(_values({name for one in stored for name in one}))[:16]}"
+        if tag not in _tags:
+            _tags.append(tag)
+            torch.compiler.config.cache_key_tag += tag
+
+
+def recorded() -> Values:
+    """After a compile. torch may have taken parts from its caches, and read nothing for those."""
+    earlier = (name for file in _FOLDER.glob("*.json") for name in json.loads(file.read_bytes()))
+    values = _values({*variables.by_plugins, *earlier})
+    if values and not (file := _FOLDER / f"{digest(values)[:32]}.json").exists():
+        write_json(file, values, durable=False)
+    return values
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Dynamo must not see the watch, but for the operators that it runs. See `end_of_tracing`."""
+    stock: Callable[..., Any] = dynamo_utils.run_node
+
+    def run_node(*args: Any, **kwargs: Any) -> Any:
+        with variables.watching(True):
+            return stock(*args, **kwargs)
+
+    before = dict(os.environ)
+    with (
+        variables.watching(False),
+        patch.object(variables, "is_compiling", True),
+        patch.object(dynamo_utils, "run_node", run_node),
+    ):
+        yield
+    for name, value in os.environ.items() - before.items():
+        _set_by_compiles[name] = (value, before.get(name))
+
+
+def end_of_tracing() -> None:
+    variables.watch()
