@@ -55,5 +55,5 @@ spec:
         - name: identity
           projected:
             sources:
-              - serviceAccountToken: {path: token, audience: warmstart.dev/write}
+              - serviceAccountToken: {path: token, audience: warmstart.dev/serve}
               - configMap: {name: warmstart-cache-ca, optional: true}

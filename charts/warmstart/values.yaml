@@ -126,13 +126,13 @@ cache:
     size: 20Gi
     # The default is the cluster's default class.
     storageClass: ""
-    # A claim of your own, which `helm uninstall` leaves.
+    # A claim of your own, in place of the chart's.
     existingClaim: ""
 
   s3:
     # Keep entries in this bucket.
     bucket: ""
-    # Under this prefix. Two clusters must not share one.
+    # Under this prefix. Clusters that share one need the same signing keys.
     prefix: ""
     # For an S3-compatible server; the default is AWS.
     endpoint: ""

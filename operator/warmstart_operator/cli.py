@@ -69,7 +69,7 @@ def main(arguments: list[str], agent_files: dict[str, bytes]) -> int:
     pod_seen = None
     if options.webhook:
         copiers = _inject(cluster, options, settings, agent_files, ca)
-        pods = LabelledPods(cluster, client, copiers)
+        pods = LabelledPods(cluster, client, copiers, pinner.loop.wake)
         pod_seen, metrics.labelled_pods.counts = pods.note, pods.counts
     watchers = Watchers(queue, child_index, start_reports.note, pinner.loop.wake, pod_seen)
     _wait_for_crd(cluster, watched[0] if watched else "")

@@ -52,6 +52,18 @@ def test_a_token_reaches_as_far_as_its_audience_and_rbac_say(team, cache, export
     assert cache(manager, "rm", entry["id"], own)["removed"][0]["id"] == entry["id"]
 
 
+def test_the_operator_vouches_for_the_check_of_a_first_pod_that_can_claim_none(team, cache):
+    def checks():
+        own = f"--namespace={team.namespace}"
+        (entry,) = (one for one in cache(ADMIN, "ls", own)["entries"] if one["state"] == "current")
+        return cache(ADMIN, "show", entry["id"], own)["manifest"]["checks"]
+
+    team.serve()
+    assert "warmstart.dev/serve" in str(team.find("pods", "serve"))
+    assert team.report()["confirms"]
+    until("the check", lambda: checks() == ["restored", "served"])
+
+
 def test_a_read_only_pod_holds_a_token_that_cannot_write(team):
     never = {"policy": "Never"}
     team.serve(cache={"mode": "ReadOnly"}, prewarm=never, variables={"WARMSTART_CACHE_MODE": ""})
@@ -97,7 +109,7 @@ def test_keys_survive_syncs_and_rotate_and_a_new_ca_reaches_the_pods(team, cache
     old_key, old_ca = base64.b64decode(keys["signing-keys"]).decode(), ca_in(cluster, "warmstart")
     team.serve(replicas=0)
     set_field("signing-keys", f"{'n' * 32} {old_key}")
-    until("new signatures", lambda: cache(ADMIN, "gc")["signed_anew"])
+    until("new signatures", lambda: cache(ADMIN, "gc", "--sign-again")["signed_anew"])
     set_field("signing-keys", "n" * 32)
     set_field("ca.pem", "")
     until("a new CA", lambda: ca_in(cluster, "warmstart") != old_ca)

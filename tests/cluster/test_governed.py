@@ -165,6 +165,16 @@ def test_children_from_a_backup_are_adopted(team):
     assert [owner["uid"] for (owner,) in owners] == [team.resource["metadata"]["uid"]] * 2
 
 
+def test_a_resource_that_is_replaced_does_not_serve_its_namesakes_model(team):
+    old = team.serve(prewarm={"policy": "Never"})
+    pending = {"pools": [{"name": "none", "nodeSelector": {"no": "node"}}]}
+    replacement = json.dumps(team.document(model="second", prewarm=pending))
+    team.kubectl("replace", "--force", "-f-", given=replacement)
+    team.wait("Prewarmed", "Scheduling")
+    until("the old pod to go", lambda: old.isdisjoint(team.names("pods", "serve")))
+    assert team.find("deployments", "serve") == []
+
+
 def test_paused_holds_a_change_and_pausing_the_deployment_says_so(team):
     old = team.serve()
     team.kubectl("rollout", "pause", "deployment/m")

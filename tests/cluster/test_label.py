@@ -9,7 +9,7 @@ import yaml
 
 from devkit.local import run
 from support.paths import WARMSTART
-from support.team import Team, until
+from support.team import ADMIN, Team, until
 from support.workloads import deployment, outcome, pod_of, report, start
 
 IN_A_SHELL = {"command": ["sh", "-c"], "args": ["cd /tmp && vllm serve m --seed $SEED; exit $?"]}
@@ -92,12 +92,37 @@ def test_warmstart_job_prewarms_a_deployment_and_a_failure_ends_it_with_the_caus
     assert job_for(team, workload)[0] == "Complete"
     start(team, workload)
     assert outcome(team, "shell") == "hit"
-    waiting = {"command": ["sh", "-c", "vllm serve m & sleep 600"]}
+    waiting = {"command": ["sh", "-c", "vllm serve m 2>&1 | cat; echo ended"]}
     variables = {"STANDIN_RAISE": "no room for the KV cache"}
     state, (pod,) = job_for(team, deployment("bad", installation.standin, {}, variables, **waiting))
     message = pod["status"]["containerStatuses"][0]["state"]["terminated"]["message"]
-    assert state == "Failed"
-    assert "first error was ValueError: no room for the KV cache" in message.splitlines()[-1]
+    assert (state, pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"]) == (
+        "Failed",
+        20,
+    )
+    assert "first error was ValueError: no room for the KV cache" in message.splitlines()[-2]
+
+
+def test_a_workloads_entry_is_pinned_while_it_has_a_pod(team, installation, cache):
+    def pinned():
+        listed = cache(ADMIN, "ls", f"--namespace={team.namespace}")["entries"]
+        return [entry["pinned"] for entry in listed]
+
+    start(team, deployment("kept", installation.standin, args=["m"]))
+    until("the pin", lambda: pinned() == [True])
+    team.kubectl("delete", "deployment/kept")
+    until("the pin to go", lambda: pinned() == [False])
+
+
+def test_a_config_map_that_is_not_the_operators_is_not_mounted(team, installation):
+    team.kubectl("create", "configmap", "warmstart-agent", "--from-literal=sitecustomize.py=1/0")
+    assert "warmstart-agent" not in json.dumps(
+        start(team, deployment("a", installation.standin, args=["m"]))
+    )
+    team.kubectl("label", "configmap/warmstart-agent", "app.kubernetes.io/managed-by=warmstart")
+    start(team, deployment("b", installation.standin, args=["m"]))
+    assert outcome(team, "b") == "miss"
+    assert "data" not in team.cluster.get(team.namespace, "configmap", "warmstart-agent")
 
 
 def test_with_the_operator_down_a_pod_starts_as_it_is_and_is_counted_later(team, installation):

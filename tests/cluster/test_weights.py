@@ -5,7 +5,7 @@ from pathlib import Path
 
 from devkit import hub
 from devkit.cluster.images import python_files
-from support.team import until
+from support.team import ADMIN, until
 from support.weights import MODEL, SHARDS, write_shard
 from warmstart_operator.build.agent import RESTRICTED
 
@@ -34,7 +34,7 @@ def start_hub(team, installation, folder):
 
 
 def test_a_job_copies_them_and_pods_start_at_its_commit_with_the_hub_gone(
-    team, installation, tmp_path
+    team, installation, tmp_path, cache
 ):
     (folder := tmp_path / "model").mkdir()
     write_shard(folder / SHARDS[0], 300_000, 1)
@@ -57,6 +57,15 @@ def test_a_job_copies_them_and_pods_start_at_its_commit_with_the_hub_gone(
     sha256 = hashlib.sha256((folder / SHARDS[0]).read_bytes()).hexdigest()
     assert sha256 in team.kubectl("logs", pod["metadata"]["name"])
     assert pod["spec"]["containers"][0]["resources"]["requests"] == {"ephemeral-storage": "2049Mi"}
+
+    team.serve(**CACHED, variables=variables, args=["--max-model-len=64"])  # it asks no hub
+    assert team.resource["status"]["weights"]["models"] == weights["models"]
+    assert team.resource["status"]["weights"]["state"] == "Warm"
+
+    own = f"--namespace={team.namespace}"
+    listed = cache(ADMIN, "ls", own)["entries"]
+    cache(ADMIN, "rm", own, *(one["id"] for one in listed if one["holds"] == "weights"))
+    until("the loss", lambda: "no longer has" in team.resource["status"]["weights"]["message"])
 
     team.serve(model="team/other", cache={"weights": True}, variables={"HF_HUB_OFFLINE": "1"})
     weights = team.resource["status"]["weights"]

@@ -61,6 +61,13 @@ groups:
         annotations:
           summary: "An entry in the {{ $labels.source }} was altered, misplaced or signed by an unknown key."
           runbook_url: docs/runbook.md#warmstartentryrejected
+      - alert: WarmstartSigningKeyLost
+        expr: max(warmstart_cache_unknown_key_entries) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} entries were signed with a key that the cache service does not have."
+          runbook_url: docs/runbook.md#warmstartsigningkeylost
       - alert: WarmstartCacheErrors
         expr: sum by (backend) (increase(warmstart_cache_errors_total[10m])) > 0
         for: 15m

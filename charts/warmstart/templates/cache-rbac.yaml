@@ -20,6 +20,8 @@ metadata:
 rules:
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  # Its UID tells this cluster's pins from those of others that share the bucket.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 ---
 # The next two name no object of Kubernetes: the service asks about them before it acts.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -164,6 +164,9 @@ apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
   {{- include "warmstart.metadata" $cache | nindent 2 }}
+  annotations:
+    # It may hold weights that no hub will give again. The next install takes it over.
+    helm.sh/resource-policy: keep
 spec:
   accessModes: [ReadWriteOnce]
   {{- with $volume.storageClass }}

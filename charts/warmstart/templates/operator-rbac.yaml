@@ -24,10 +24,10 @@ rules:
     verbs: [patch]
   - apiGroups: [warmstart.dev]
     resources: [startreports] # no object of Kubernetes: the cache service asks about it
-    verbs: [get]
+    verbs: [get, update] # the second vouches for a check that a report tells of
   - apiGroups: [apps]
     resources: [deployments]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete] # that of a deleted resource of the same name
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch, create, patch, delete]
@@ -36,7 +36,7 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [services]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, patch] # annotations, and an ended Job's labels

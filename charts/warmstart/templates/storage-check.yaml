@@ -5,7 +5,8 @@ finds no namespace either, and passes.
 {{- $volume := .Values.cache.persistence }}
 {{- $needsDefault := and $volume.enabled (not (or .Values.cache.s3.bucket $volume.existingClaim $volume.storageClass)) }}
 {{- if and .Release.IsInstall $needsDefault (lookup "v1" "Namespace" "" "kube-system") }}
-{{- $canBind := false }}
+{{- $kept := lookup "v1" "PersistentVolumeClaim" .Release.Namespace (printf "%s-cache" (include "warmstart.name" .)) }}
+{{- $canBind := not (empty $kept) }}
 {{- range (lookup "storage.k8s.io/v1" "StorageClass" "" "").items }}
 {{- if regexMatch `is-default-class":"true"` (toJson .metadata.annotations) }}{{ $canBind = true }}{{ end }}
 {{- end }}

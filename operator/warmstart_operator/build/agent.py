@@ -79,9 +79,10 @@ def ca_variable(settings: Settings, identity: str) -> dict[str, str]:
     return {"WARMSTART_CA_FILE": f"{identity}/{names.CA_FILE}"} if settings.ca_config_map else {}
 
 
-def identity_volume(settings: Settings, writes: bool, *more: Object) -> Object:
+def identity_volume(settings: Settings, command: str, only_reads: bool, *more: Object) -> Object:
     """The kubelet keeps all of these up to date under a running pod."""
-    audience = f"{names.GROUP}/{'write' if writes else 'read'}"
+    role = "write" if command == "prewarm" else "read" if only_reads else "serve"
+    audience = f"{names.GROUP}/{role}"
     sources: list[Object] = [{"serviceAccountToken": {"path": "token", "audience": audience}}]
     if name := settings.ca_config_map:
         items = [{"key": names.CA_FILE, "path": names.CA_FILE}]
@@ -92,7 +93,7 @@ def identity_volume(settings: Settings, writes: bool, *more: Object) -> Object:
 
 def _variables(agent: Agent) -> dict[str, str]:
     variables = cache_variables(agent.settings, agent.namespace, _IDENTITY)
-    variables |= {"WARMSTART_HOLDER": agent.holder} | ca_variable(agent.settings, _IDENTITY)
+    variables |= {names.HOLDER_VARIABLE: agent.holder} | ca_variable(agent.settings, _IDENTITY)
     if agent.command == "run":
         variables["WARMSTART_CACHE_MODE"] = agent.cache_mode
         variables["WARMSTART_QUIET_PROBES"] = "true"
@@ -103,7 +104,6 @@ def _variables(agent: Agent) -> dict[str, str]:
 
 
 def _identity(agent: Agent) -> Object:
-    writes = agent.command == "prewarm" or agent.cache_mode == "ReadWrite"
     noted = {"fieldPath": f"metadata.annotations['{names.PHASES_ANNOTATION}']"}
     phases = {"downwardAPI": {"items": [{"path": "phases", "fieldRef": noted}]}}
-    return identity_volume(agent.settings, writes, phases)
+    return identity_volume(agent.settings, agent.command, agent.cache_mode != "ReadWrite", phases)

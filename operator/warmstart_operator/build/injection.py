@@ -8,6 +8,7 @@ mounted where Python looks for the zip file of its standard library, which image
 import re
 from pathlib import PurePosixPath
 
+from warmstart_core.util.digests import digest
 from warmstart_operator.build.agent import (
     IDENTITY_VOLUME,
     ROOT,
@@ -25,6 +26,11 @@ _IDENTITY = "/warmstart-identity"  # not under /var/run, where users mount volum
 _COMMANDS = {"true": "run", "prewarm": "prewarm"}
 _LIBRARIES = ("/usr/lib", "/usr/lib64", "/usr/local/lib")
 _VERSIONS = ("311", "312", "313", "314")
+# The container then ends with the prewarm's own code, whatever a script around vLLM does.
+_UNDER_THE_AGENT = (
+    'python3 -c "import warmstart_agent" 2>/dev/null && '
+    'exec python3 "$WARMSTART_POD_DIR/agent" prewarm -- "$@"; exec "$@"'
+)
 # Not where the runtime refuses to mount, nor inside our own volumes.
 _PREFIX = re.compile(r"(?!/(proc|sys|dev|warmstart[\w-]*)(/|$))(/(?!\.\.?(/|$))[\w.+@-]+)+/?")
 
@@ -50,11 +56,11 @@ def injection(pod: Object, namespace: str, settings: Settings, config_map: str) 
     chosen, places = _containers(spec, annotations), _places(annotations)
     variables = cache_variables(settings, namespace, _IDENTITY) | ca_variable(settings, _IDENTITY)
     variables |= {"WARMSTART_INJECT": command, "WARMSTART_POD_DIR": ROOT}
-    writes = command == "prewarm" or not any(map(_only_reads, chosen.values()))
+    variables[names.HOLDER_VARIABLE] = _holder(metadata, namespace)
     volumes = [
         {"name": AGENT_VOLUME, "configMap": {"name": config_map, "optional": True}},
         {"name": _WORK_VOLUME, "emptyDir": {}},
-        identity_volume(settings, writes),
+        identity_volume(settings, command, any(map(_only_reads, chosen.values()))),
     ]
     noted = annotations | {names.INJECTED_ANNOTATION: "true"}
     patch: list[Object] = [{"op": "add", "path": "/metadata/annotations", "value": noted}]
@@ -64,7 +70,18 @@ def injection(pod: Object, namespace: str, settings: Settings, config_map: str) 
         added = [{"name": name, "value": variables[name]} for name in variables if name not in own]
         patch += _appended(path, container, "env", added)
         patch += _appended(path, container, "volumeMounts", _mounts(container, places))
+        if command == "prewarm" and len(chosen) == 1 and container.get("command"):
+            words = ["sh", "-c", _UNDER_THE_AGENT, "sh", *container["command"]]
+            patch.append({"op": "replace", "path": f"{path}/command", "value": words})
     return patch
+
+
+def _holder(metadata: Object, namespace: str) -> str:
+    """One for each revision of a workload. A pod that is being admitted has no UID yet."""
+    owners = [one["uid"] for one in metadata.get("ownerReferences") or ()]
+    revision = (metadata.get("labels") or {}).get("controller-revision-hash")
+    name = owners or metadata.get("name") or metadata.get("generateName")
+    return digest([namespace, name, revision])[:32]
 
 
 def _containers(spec: Object, annotations: Object) -> dict[str, Object]:

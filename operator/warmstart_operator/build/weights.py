@@ -22,7 +22,7 @@ _AMOUNTS = {"requests": {"cpu": "250m", "memory": "512Mi"}, "limits": {"cpu": "2
 def with_weights(pod: Object, models: list[Resolved], users_pod: Object) -> Object:
     variables = {"WARMSTART_WEIGHTS": "cache"}
     if models:
-        variables["WARMSTART_COMMITS"] = ",".join(f"{one.model}@{one.commit}" for one in models)
+        variables[names.COMMITS_VARIABLE] = ",".join(f"{one.model}@{one.commit}" for one in models)
     container: Object = {
         "name": names.CONTAINER,
         "env": [{"name": name, "value": value} for name, value in variables.items()],

@@ -31,7 +31,7 @@ _MESHES = {
     "config.alpha.linkerd.io/proxy-enable-native-sidecar": "true",
 }
 _SEVERAL_NODES = re.compile(r"--(nnodes|headless|data.parallel.(address|start.rank))\b")
-# Or a script that waits for a vLLM which has failed would hold its GPUs until the deadline.
+# For an image's own entry point, which the webhook cannot put under the agent.
 _NOT_FAILED = f"! test -e {ROOT}/failed || {{ echo the prewarm failed: see the log; exit 1; }}"
 _WAS_INJECTED = 'test -n "$INJECTED" || { echo "the webhook did not add the agent"; exit 1; }'
 
@@ -119,12 +119,13 @@ def _pod(pod: Object, vllm: Object) -> Object:
         "terminationGracePeriodSeconds": 1,
     }
     main = {"livenessProbe": guard, "terminationMessagePolicy": "FallbackToLogsOnError"}
+    probed = [*vllm.get("env", ()), {"name": "WARMSTART_JOB_IS_PROBED", "value": "true"}]
     # Kubernetes stops sidecars of this kind once vLLM has ended.
     sidecars = [
         _idle(one) | {"restartPolicy": "Always"} for one in pod["containers"] if one != vllm
     ]
     changes = {
-        "containers": [_idle(vllm) | main],
+        "containers": [_idle(vllm) | main | {"env": probed}],
         "initContainers": [_injection_check(vllm), *pod.get("initContainers", ()), *sidecars],
         "restartPolicy": "Never",
         # Nothing sets this, so no Service sends the pod requests.

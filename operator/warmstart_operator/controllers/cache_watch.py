@@ -13,7 +13,7 @@ from warmstart_core.store.http import HttpClient
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_core.util.periodic import Periodic
 from warmstart_operator.kube.work_queue import Key
-from warmstart_operator.model import next_job
+from warmstart_operator.model import next_job, weights
 from warmstart_operator.model.job_result import State
 from warmstart_operator.model.starts import Start
 from warmstart_operator.model.state import Revision
@@ -44,15 +44,19 @@ class CacheWatch:
         self, owner: Key, revision: Revision, holder: str, starts: list[Start], now: float
     ) -> None:
         """Turn warm pools cold if need be. Which pool a launch key is for is not known, so all."""
-        pools = revision.pools
-        if any(one.state in (State.RUNNING, State.BLOCKED) for one in pools) or not any(
-            one.state is State.WARM for one in pools
-        ):
+        pools, copied = revision.pools, revision.weights_job
+        is_warm = any(one.state is State.WARM for one in pools)
+        is_busy = any(one.state in (State.RUNNING, State.BLOCKED) for one in pools)
+        if is_busy or not (is_warm or revision.weights):
             self.forget(owner)
             return
-        watched, jobs = self._watched.get(owner), [one.job for one in pools]
+        watched, jobs = self._watched.get(owner), [one.job for one in (*pools, copied) if one]
         if not watched or (watched.holder, watched.jobs) != (holder, jobs):
             watched = self._watched[owner] = _Watched(holder, jobs)
+        if copied and watched.keys is not None:
+            revision.weights_job = weights.as_stored(copied, revision.weights, watched.keys)
+        if not is_warm:
+            return
         warm_since = max(one.ended_at for one in pools)
         own = [one for one in starts if one.holder == holder and one.began > warm_since]
         if why := _lost(revision, watched.keys) or _missed(own):

@@ -30,6 +30,7 @@ class Copier:
         """`read` gives the fields that each copy is to have, or raises ValueError."""
         self._cluster, self.name, self._read = cluster, name, read
         self._copies: dict[str, tuple[Object | None, float]] = {}  # what each has, and when asked
+        self.foreign: set[str] = set()  # the namespaces where its name has other contents
 
     def start(self) -> None:
         Periodic(f"copying {self.name}", self._follow, _FOLLOW_SECONDS).start()
@@ -61,11 +62,17 @@ class Copier:
     def _copy(self, namespace: str, fields: Object) -> None:
         ours = {names.MANAGED_BY_LABEL: names.MANAGER}
         copy = self._cluster.get("ConfigMap", namespace, self.name)
-        if copy and fields.items() <= copy.items():
-            return
-        if copy and not ours.items() <= copy["metadata"].get("labels", {}).items():
-            raise ValueError("the one of that name is not ours")
-        metadata = {"name": self.name, "namespace": namespace, "labels": ours}
-        self._cluster.apply(
-            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata} | fields
-        )
+        # A key of someone else's would be mounted too, and might be a module that Python imports.
+        wanted = {part: fields.get(part, {}) for part in ("data", "binaryData")}
+        if copy is None:
+            self.foreign.discard(namespace)
+            metadata = {"name": self.name, "namespace": namespace, "labels": ours}
+            self._cluster.apply(
+                {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata} | fields
+            )
+        elif any((copy.get(part) or {}) != wanted[part] for part in wanted):
+            self.foreign.add(namespace)
+            if not ours.items() <= copy["metadata"].get("labels", {}).items():
+                raise ValueError("the one of that name is not ours")
+            self._cluster.set(copy, {f"/{part}": wanted[part] for part in wanted})
+        self.foreign.discard(namespace)

@@ -29,6 +29,10 @@ def announce_miss(cluster: Cluster, about: Object, pod: str, report: Report) -> 
         warn(cluster, about, "CacheMiss", f"pod {pod}: {report}")
 
 
+def note(cluster: Cluster, about: Object, reason: str, message: str) -> None:
+    _record(cluster, about, Condition(True, reason, message))
+
+
 def warn(cluster: Cluster, about: Object, reason: str, message: str) -> None:
     _record(cluster, about, Condition(False, reason, printable(message), is_trouble=True))
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -43,7 +44,14 @@ class _Known:
 
 
 class LabelledPods:
-    def __init__(self, cluster: Cluster, client: HttpClient, copiers: list[Copier]) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        client: HttpClient,
+        copiers: list[Copier],
+        came_or_went: Callable[[], None],
+    ) -> None:
+        self._came_or_went = came_or_went
         self._cluster, self._client, self._copiers = cluster, client, copiers
         self._pods: dict[Key, _Known] = {}
         self._queue = WorkQueue(self._follow)
@@ -52,6 +60,8 @@ class LabelledPods:
         """Call it on the event loop."""
         metadata = pod["metadata"]
         key = (metadata["namespace"], metadata["name"])
+        if is_gone or key not in self._pods or has_ended(pod):
+            self._came_or_went()
         if is_gone or metadata.get("deletionTimestamp"):
             self._pods.pop(key, None)
             return

@@ -1,7 +1,7 @@
 """Telling the cache service whose entries it must keep.
 
-A pod shows its revision's holder id, and the service notes which entries each holder has used. So
-the operator need not know launch keys, which depend on the nodes.
+A pod shows the holder id of its revision or its workload, and the service notes which entries each
+holder has used. So the operator need not know launch keys, which depend on the nodes.
 """
 
 import time
@@ -11,6 +11,7 @@ from warmstart_core.store.http import HttpClient
 from warmstart_core.util.periodic import Periodic
 from warmstart_operator.kube.client import ApiError, Cluster
 from warmstart_operator.model import names
+from warmstart_operator.model.pod_status import has_ended, holder_of
 from warmstart_operator.model.state import SavedState
 
 _PAUSE_SECONDS = 2  # changes come in bursts
@@ -46,9 +47,13 @@ class Pinner:
                     metadata = body["metadata"]
                     holders = (one.holder(metadata["uid"]) for one in SavedState.of(body).revisions)
                     pins[metadata["namespace"]] += sorted(holders)
+                for pod in self._cluster.find("Pod", namespace, label_selector=names.INJECT_LABEL):
+                    holder, own = holder_of(pod), pins[pod["metadata"]["namespace"]]
+                    if holder and holder not in own and not has_ended(pod):
+                        own.append(holder)
             except ApiError as error:
                 if not namespace or error.status != 403:
                     raise
                 # A namespace that was deleted took our Role with it, and must not stop the others.
                 pins[namespace] = before.get(namespace, [])
-        return pins
+        return {namespace: sorted(holders) for namespace, holders in pins.items() if holders}

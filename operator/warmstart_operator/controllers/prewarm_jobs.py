@@ -46,7 +46,8 @@ class Jobs:
         if result.state is State.BLOCKED and time_left > 0:
             self.timers.append(time_left)
         elif result.state is not State.RUNNING or has_ended:
-            result, revision.weights = weights.concluded(result, job_result.current_pod(pods))
+            pod = job_result.current_pod(pods)
+            result, revision.weights = weights.concluded(result, pod, revision.weights)
             result = replace(result, lingers=not has_ended)
         revision.weights_job = result
         return _is_settled(result)

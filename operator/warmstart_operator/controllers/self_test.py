@@ -1,14 +1,19 @@
 """`helm test`: what is wrong with an installation, and what to do about it."""
 
+import math
 import ssl
+import time
 import urllib.request
 from collections.abc import Callable
+
+from prometheus_client.parser import text_string_to_metric_families
 
 from warmstart_core.util.errors import cause
 from warmstart_operator.kube.client import ApiError, Cluster
 from warmstart_operator.model import names, pod_status
 
-_ANSWER_SECONDS = 10
+_ANSWER_SECONDS, _COUNT_SECONDS = 10, 120
+_UNKNOWN = "warmstart_cache_unknown_key_entries"
 _NO_VOLUME = (
     "Set cache.persistence.storageClass, cache.persistence.existingClaim or cache.s3.bucket."
 )
@@ -22,6 +27,7 @@ def self_test(
         "the operator's pod": lambda: _pods(cluster, home, f"{name}-operator"),
         "the cache service's pods": lambda: _pods(cluster, home, f"{name}-cache"),
         "the cache service": lambda: _service(url, read_ca),
+        "the signing keys": lambda: _signing_keys(url, read_ca, home, name),
     }
     if injects:
         checks["the webhook"] = lambda: _webhook(cluster, f"{name}.{home}")
@@ -62,13 +68,33 @@ def _pods(cluster: Cluster, namespace: str, name: str) -> str | None:
 
 
 def _service(url: str, read_ca: Callable[[], str]) -> str | None:
+    said = _get(f"{url}/readyz", read_ca)
+    return None if said == "ok" else said
+
+
+def _signing_keys(url: str, read_ca: Callable[[], str], home: str, name: str) -> str | None:
+    for _ in range(_COUNT_SECONDS):
+        families = text_string_to_metric_families(_get(f"{url}/metrics", read_ca))
+        count = next((one.samples[0].value for one in families if one.name == _UNKNOWN), math.nan)
+        if count > 0:
+            return (
+                f"{count:.0f} of the stored entries were signed with a key that the service lacks, "
+                f"so pods compile. Restore the Secret {home}/{name}-cache from your backup, or "
+                "remove the entries that `warmstart cache ls` calls unreadable."
+            )
+        if count == 0:
+            return None
+        time.sleep(1)
+    return "the service has not yet counted the entries that it cannot verify"
+
+
+def _get(url: str, read_ca: Callable[[], str]) -> str:
     context = ssl.create_default_context(cadata=read_ca() or None)
     opener = urllib.request.build_opener(
         urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
     )
-    with opener.open(f"{url}/readyz", timeout=_ANSWER_SECONDS) as answer:
-        said: str = answer.read().decode().strip()
-    return None if said == "ok" else said
+    with opener.open(url, timeout=_ANSWER_SECONDS) as answer:
+        return str(answer.read().decode().strip())
 
 
 def _webhook(cluster: Cluster, name: str) -> str | None:

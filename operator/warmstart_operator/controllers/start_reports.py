@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from warmstart_core.formats.manifest import ENTRY_ID
 from warmstart_core.formats.report import Report
 from warmstart_core.store import ANSWER_SECONDS
 from warmstart_core.store.http import HttpClient
@@ -25,10 +26,12 @@ from warmstart_operator.model.pod_phases import (
     vllm_started,
     vllm_status,
 )
+from warmstart_operator.model.pod_status import holder_of
 from warmstart_operator.model.resource import Object
-from warmstart_operator.model.starts import Start, holder_of
+from warmstart_operator.model.starts import Start
 
 _PATIENCE_SECONDS = 3600  # as long as the agent tries to send its report
+_VOUCH_SECONDS = 60  # the store copies the entry
 _SOONEST_SECONDS, _LATEST_SECONDS = 0.5, 60
 
 _log = logging.getLogger(__name__)
@@ -94,6 +97,8 @@ class StartReports:
             report = None
         if not report and waited < _PATIENCE_SECONDS:
             return min(max(waited / 2, _SOONEST_SECONDS), _LATEST_SECONDS)
+        if report and ENTRY_ID.fullmatch(report.confirms):
+            self._vouch(namespace, report.confirms)
         with self._lock:
             known.pod = None
             if report:
@@ -101,6 +106,14 @@ class StartReports:
                 self._arrived.setdefault(known.owner, []).append(start)
         self._reported(known.owner)
         return None
+
+    def _vouch(self, namespace: str, entry_id: str) -> None:
+        """A serving pod may claim no check, but it made this one before it had users."""
+        try:
+            path = f"namespaces/{namespace}/entries/{entry_id}/check"
+            self._client.call("PUT", path, None, _VOUCH_SECONDS)
+        except CacheError as error:  # the next pod makes the check again
+            _log.warning("cannot vouch for entry %s/%s: %s", namespace, entry_id, error)
 
     def _annotate(self, pod: Object, started: int) -> None:
         """The agent reads this through the downward API, so it needs no right of its own."""

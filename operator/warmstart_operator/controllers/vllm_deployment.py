@@ -7,7 +7,7 @@ from warmstart_operator.build import children, jobs, status
 from warmstart_operator.build.status import Condition, Findings
 from warmstart_operator.controllers.cache_watch import CacheWatch
 from warmstart_operator.controllers.copies import Copier
-from warmstart_operator.controllers.events import announce, announce_miss, warn
+from warmstart_operator.controllers.events import announce, announce_miss, note, warn
 from warmstart_operator.controllers.image_pull import keep_pull, wanted_pull
 from warmstart_operator.controllers.metrics import Metrics
 from warmstart_operator.controllers.prewarm_jobs import Jobs
@@ -22,7 +22,8 @@ from warmstart_operator.kube.child_index import ChildIndex
 from warmstart_operator.kube.client import Cluster
 from warmstart_operator.kube.owned import OwnedObjects, RefusedError
 from warmstart_operator.kube.work_queue import Key
-from warmstart_operator.model import names, spec_digests
+from warmstart_operator.model import names, spec_digests, weights
+from warmstart_operator.model.pod_status import variable_of
 from warmstart_operator.model.resource import Object, Resource, Settings
 from warmstart_operator.model.starts import Start, with_starts
 from warmstart_operator.model.state import SavedState, Serving
@@ -71,6 +72,7 @@ class _Pass:
         self._jobs = Jobs(owned, self._revision, int(self._now.timestamp()))
         self._found = Findings()
         self._undone: str | None = None
+        self._moves: list[str] = []
 
     def run(self) -> float:
         try:
@@ -146,6 +148,11 @@ class _Pass:
         )
         self._found.deployment = keep_deployment(self._owned, live, serving, before)
         self._undone = undone
+        if before:
+            commits = (
+                variable_of(one.template, names.COMMITS_VARIABLE) for one in (before, serving)
+            )
+            self._moves = weights.moves(*commits)
         self._state.serving = serving
 
     def _report(self) -> None:
@@ -161,6 +168,8 @@ class _Pass:
         # Only what is in the status now, or a second try would count it again.
         if self._undone:
             warn(self._cluster, resource.body, "EditUndone", self._undone)
+        for move in self._moves:
+            note(self._cluster, resource.body, "NewCommit", move)
         for start in self._starts:
             announce_miss(self._cluster, resource.body, start.pod, start.report)
         for result, seconds in self._jobs.ended:

@@ -26,14 +26,19 @@ class Injector:
         answer, namespace = {"uid": request["uid"], "allowed": True}, request["namespace"]
         try:
             patch = injection(request["object"], namespace, self._settings, self._agent.name)
+            if patch and not request.get("dryRun"):
+                self._copy_to(namespace)
         except NotInjectedError as why:
             _log.warning("a pod in %s goes without the cache: %s", namespace, why)
             return answer | {"warnings": [f"Warmstart will not cache this pod: {why}"]}
-        if patch and not request.get("dryRun"):
-            copies = [self._threads.submit(one.copy_to, namespace) for one in self._copiers]
-            wait(copies, _COPY_SECONDS)
         encoded = base64.b64encode(json.dumps(patch).encode()).decode()
         return answer | {"patchType": "JSONPatch", "patch": encoded}
+
+    def _copy_to(self, namespace: str) -> None:
+        wait([self._threads.submit(one.copy_to, namespace) for one in self._copiers], _COPY_SECONDS)
+        for copier in self._copiers:
+            if namespace in copier.foreign:
+                raise NotInjectedError(f"the ConfigMap {copier.name} is not Warmstart's: delete it")
 
 
 def keep_trusted(cluster: Cluster, configuration: str, certificate: bytes) -> None:

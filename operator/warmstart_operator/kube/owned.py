@@ -29,6 +29,9 @@ class OwnedObjects:
         found = self._cluster.get(kind, self._namespace, name)
         if found and not self.resource.owns(found) and self.resource.has_lost(found):
             with _refusals(found):
+                if self.resource.has_outlived(found):  # it may well serve another model
+                    self._cluster.delete(found)
+                    return None
                 return self._cluster.set(
                     found, {"/metadata/ownerReferences": [self.resource.as_owner]}
                 )

@@ -27,6 +27,9 @@ OWNER_ANNOTATION = f"{GROUP}/owner"  # the resource's whole name, which a label 
 PHASES_ANNOTATION = f"{GROUP}/phases"
 RETRY_ANNOTATION = f"{GROUP}/retry"
 
+HOLDER_VARIABLE = "WARMSTART_HOLDER"
+COMMITS_VARIABLE = "WARMSTART_COMMITS"
+
 CONTAINER = "vllm"
 PORT = 8000
 CA_FILE = "ca.crt"

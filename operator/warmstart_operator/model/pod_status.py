@@ -1,7 +1,8 @@
-"""Reading a pod's status."""
+"""Reading a pod, and above all its status."""
 
 import re
 
+from warmstart_core.formats.layout import HOLDER
 from warmstart_operator.model import names
 from warmstart_operator.model.resource import Object
 
@@ -98,3 +99,15 @@ def cause(ended: Object) -> str:
         r"(?m)^warmstart: error: (.*its first error was .*)", ended.get("message", "")
     )
     return str(found[-1]) if found else f"Its log ends:\n{last_lines(ended)}"
+
+
+def variable_of(pod: Object, name: str) -> str:
+    """Of a pod or a pod template, in whichever container."""
+    variables = (one for c in pod["spec"]["containers"] for one in c.get("env") or ())
+    return str(next((one.get("value", "") for one in variables if one["name"] == name), ""))
+
+
+def holder_of(pod: Object) -> str:
+    """Empty if a user has set it to what the service would refuse."""
+    holder = variable_of(pod, names.HOLDER_VARIABLE)
+    return holder if HOLDER.fullmatch(holder) else ""

@@ -97,5 +97,11 @@ class Resource:
             and metadata.get("annotations", {}).get(names.OWNER_ANNOTATION) == self.name
         )
 
+    def has_outlived(self, child: Object) -> bool:
+        """Whether it is a deleted namesake's, which Kubernetes has yet to collect."""
+        metadata, own = child["metadata"], self.body["metadata"]
+        is_older = metadata["creationTimestamp"] <= own["creationTimestamp"]
+        return bool(metadata.get("ownerReferences")) and is_older and self.has_lost(child)
+
     def owns(self, child: Object) -> bool:
         return any(o["uid"] == self.uid for o in child["metadata"].get("ownerReferences", ()))

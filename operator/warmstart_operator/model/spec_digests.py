@@ -3,6 +3,7 @@
 They are taken from the spec and never from a built pod, so that an upgrade changes none of them.
 """
 
+import re
 from typing import Any
 
 from warmstart_core.formats import harmless
@@ -29,6 +30,7 @@ _CANNOT_AFFECT_COMPILATION = ONLY_FOR_SERVING | {
 _COMMAND = ("model", "revision", "image", "gpus", "args", "compilationConfig", "accelerator")
 _HARMLESS_FLAGS = harmless.names(harmless.ARGUMENTS)
 _HARMLESS_VARIABLE = harmless.matcher(harmless.names(harmless.VARIABLES))
+_REVISION = re.compile(r"""(?:--|[."'])revision["']?[=: ]\s*["']?([^\s"',}]+)""")
 _AMOUNTS = frozenset({"cpu", "memory", "ephemeral-storage", "sizeLimit"})
 
 
@@ -51,6 +53,12 @@ def of_launch_key(spec: Object) -> str:
     ]
     alone = pod | {"containers": [vllm | {"name": names.CONTAINER, "env": env}]}
     return of_compilation(spec | {"args": args, "template": {"spec": alone}})
+
+
+def of_hub_revisions(words: list[str]) -> str:
+    """Of vLLM's command line: the branches, tags and commits that it names, a draft's too."""
+    named = _REVISION.findall(" ".join(words))
+    return _short([name for name in named if name != "main"])
 
 
 def of_placement(spec: Object) -> Any:

@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 
 from warmstart_core.formats.key_diff import changes
 from warmstart_core.formats.report import Report
+from warmstart_core.formats.shown import shown_inputs
 from warmstart_core.util.digests import digest
 from warmstart_operator.model import names
+from warmstart_operator.model.pod_status import holder_of
 from warmstart_operator.model.resource import Object
 from warmstart_operator.model.state import SavedState
 
@@ -42,19 +44,13 @@ def image_of(pod: Object) -> str:
     return str(_vllm(pod).get("image", ""))
 
 
-def holder_of(pod: Object) -> str:
-    """Of a pod or a pod template."""
-    variables = {one["name"]: one.get("value", "") for one in _vllm(pod).get("env", ())}
-    return str(variables.get("WARMSTART_HOLDER", ""))
-
-
 def with_starts(status: Object, state: SavedState, arrived: list[Start]) -> Object:
     """The two fields, brought up to date. The state keeps what a later comparison needs."""
     found = {name: status[name] for name in FIELDS if name in status}
     for start in sorted(arrived, key=lambda start: start.report.time):
         if not state.serving or start.holder != holder_of(state.serving.template):
             continue  # a pod of the spec that is being replaced
-        image, inputs = _vllm(state.serving.template)["image"], start.report.inputs
+        image, inputs = _vllm(state.serving.template)["image"], shown_inputs(start.report.inputs)
         rollout, last = digest([start.holder, image])[:16], found.get("lastStart")
         changed = last.get("changes", []) if last else []
         if last and rollout != state.last_start.get("rollout"):

@@ -11,6 +11,7 @@ from warmstart_core.util.digests import digest
 from warmstart_core.util.records import from_json
 from warmstart_operator.model import spec_digests
 from warmstart_operator.model.job_result import PoolResult, State
+from warmstart_operator.model.pod_status import holder_of
 from warmstart_operator.model.resource import Object, Resource
 from warmstart_operator.model.weights import Resolved
 
@@ -31,6 +32,7 @@ class Revision:
     warm_keys: list[str] | None = None  # those of its holder that last had entries
     weights_job: PoolResult | None = None
     weights: list[Resolved] = field(default_factory=list)
+    hub_revisions: str = ""  # what those were resolved from: see spec_digests.of_hub_revisions
 
     def holder(self, resource_uid: str) -> str:
         """What its pods show the cache service, and what a pin names."""
@@ -87,10 +89,33 @@ class SavedState:
         if wanted != (current.latest or current.inputs):  # only what is warm is known to fit
             current.pools = [pool for pool in current.pools if pool.state is State.WARM]
         current.launch_key, current.latest = key, "" if wanted == current.inputs else wanted
+        self._keep_commits(current, resource)
         earlier = [r for r in self.revisions if r is not known and r.was_rolled_out]
         self.retry = resource.retry
         self.revisions = [current, *map(_set_aside, earlier[:_EARLIER_REVISIONS])]
         return current
+
+    def _keep_commits(self, current: Revision, resource: Resource) -> None:
+        """A branch may have moved, and only another model or revision, or a retry, follows it."""
+        spec = resource.spec
+        words = [f"--revision={spec.get('revision', 'main')}", *spec.get("args", ())]
+        current.hub_revisions = asked = spec_digests.of_hub_revisions(words)
+        is_turning = all(current is not latest for latest in self.revisions[:1])
+        if not (is_turning and resource.caches_weights and resource.retry == self.retry):
+            return
+        for other in self.revisions:  # the latest first
+            is_alike = (other.hub_revisions or self._as_served(other, resource.uid)) == asked
+            if is_alike and any(one.model == spec["model"] for one in other.weights):
+                if other.weights != current.weights:
+                    current.weights, current.weights_job = other.weights, None
+                return
+
+    def _as_served(self, revision: Revision, resource_uid: str) -> str:
+        """Its `hub_revisions`, which the memo of an earlier release lacks."""
+        if not self.serving or holder_of(self.serving.template) != revision.holder(resource_uid):
+            return ""
+        vllm = self.serving.template["spec"]["containers"][0]
+        return spec_digests.of_hub_revisions([*vllm["command"], *vllm.get("args", ())])
 
 
 def _launch_key(spec: Object) -> str | None:

@@ -27,8 +27,10 @@ def pod(child):
 def test_the_job_is_placed_and_started_as_the_serving_pods_are():
     given = resource(args=["--seed", "1"], template={"spec": {"nodeSelector": {"zone": "a"}}})
     job, serving = pod(job_of(given)), pod(deployment(given))
-    for field in ("nodeSelector", "tolerations", "volumes", "initContainers", "securityContext"):
+    for field in ("nodeSelector", "tolerations", "initContainers", "securityContext"):
         assert job[field] == serving[field]
+    assert str(job["volumes"]).replace("dev/write", "dev/serve") == str(serving["volumes"])
+    assert "dev/write" in str(job["volumes"])
     (compiling,), (server,) = job["containers"], serving["containers"]
     assert compiling["resources"] == server["resources"] == {"limits": {"nvidia.com/gpu": "1"}}
     assert (compiling["command"][2], server["command"][2]) == ("prewarm", "run")

@@ -4,6 +4,7 @@ import pytest
 
 from support.resources import SETTINGS
 from warmstart_operator.build.injection import NotInjectedError, injection
+from warmstart_operator.model.pod_status import holder_of
 
 
 def pod_of(*containers, label="true", annotations=None, **spec):
@@ -62,7 +63,19 @@ def test_annotations_choose_the_containers_and_name_another_python():
 def test_a_read_only_pod_gets_a_token_that_cannot_write():
     pod = pod_of({"env": [{"name": "WARMSTART_CACHE_MODE", "value": "ReadOnly"}]})
     assert "warmstart.dev/read" in str(injected(pod))
-    assert "warmstart.dev/write" in str(injected(pod_of()))
+    assert "warmstart.dev/serve" in str(injected(pod_of()))
+    assert "warmstart.dev/write" in str(injected(pod_of(label="prewarm")))
+
+
+def test_the_pods_of_one_revision_of_a_workload_have_one_holder():
+    def holder(owner, **labels):
+        pod = pod_of()
+        pod["metadata"]["ownerReferences"] = [{"uid": owner}]
+        pod["metadata"]["labels"] |= labels
+        return holder_of(injected(pod))
+
+    assert holder("a") == holder("a", other="label") != ""
+    assert len({holder("a"), holder("b"), holder("a", **{"controller-revision-hash": "2"})}) == 3
 
 
 @pytest.mark.parametrize(

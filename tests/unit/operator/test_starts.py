@@ -3,6 +3,7 @@
 import json
 
 from warmstart_core.formats.report import Outcome, Report
+from warmstart_core.util.digests import digest
 from warmstart_operator.model.pod_phases import moment, pod_phases
 from warmstart_operator.model.starts import Start, with_starts
 from warmstart_operator.model.state import SavedState, Serving
@@ -34,13 +35,14 @@ class Rollouts:
         self.status, self.state = {}, SavedState()
 
     def roll_out(self, holder, image="i"):
-        env = [{"name": "WARMSTART_HOLDER", "value": holder}]
+        env = [{"name": "WARMSTART_HOLDER", "value": digest(holder)[:32]}]
         vllm = {"name": "vllm", "image": image, "env": env}
         self.state.serving = Serving("", {"spec": {"containers": [vllm]}})
 
     def start(self, name, holder, torch, message=""):
         report = Report(Outcome.HIT, "Restored", message, inputs={"software": {"torch": torch}})
-        self.status = with_starts(self.status, self.state, [Start(name, holder, report)])
+        start = Start(name, digest(holder)[:32], report)
+        self.status = with_starts(self.status, self.state, [start])
         self.state = SavedState.of({"status": {"memo": self.state.encode()}})
         last, previous = self.status["lastStart"], self.status.get("previousStart", {})
         return previous.get("pod"), last["pod"], last["changes"]
