@@ -56,11 +56,11 @@ def activate(server, stock=http.server.HTTPServer.server_activate):
     time.sleep(0.5)
     stock(server)
     time.sleep(0.5)
-    pathlib.Path(os.environ["TRITON_CACHE_DIR"], "early").write_text("x")
+    pathlib.Path(os.environ["TRITON_CACHE_DIR"], os.environ["KERNEL"]).write_text("x")
 http.server.HTTPServer.server_activate = activate"""
     variables = with_startup_code(agent, tmp_path / "site", code)
-    agent.fill(**variables)
-    with agent.serving(**variables, WARMSTART_REPUBLISH_AFTER="0.2"):
+    agent.fill(**variables, KERNEL="known")
+    with agent.serving(**variables, KERNEL="early", WARMSTART_REPUBLISH_AFTER="0.2"):
         assert (agent.report["outcome"], agent.report["late_files"]) == ("hit", {"triton": 1})
         agent.tokens(new_kernel="later")
         wait_for("the count", lambda: agent.report["late_files"] == {"triton": 2}, 30)

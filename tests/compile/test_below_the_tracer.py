@@ -7,9 +7,10 @@ from support.models import TRACED
 
 CASES = {
     "variable_read_by_an_operator": "OPERATOR_GAIN",
-    "variable_read_once": "ONCE_GAIN",
     "variable_read_at_import": "IMPORT_GAIN",
 }
+# In pieces, stock vLLM cannot compile a function that is allowed into the graph untraced.
+WHOLE_CASES = {"variable_read_once": "ONCE_GAIN"}
 SECRET = {"VLLM_LD_LIBRARY_PATH": "s3cr3t", "VLLM_NCCL_INCLUDE_PATH": "s3cr3t"}
 
 
@@ -24,14 +25,15 @@ SECRET = {"VLLM_LD_LIBRARY_PATH": "s3cr3t", "VLLM_NCCL_INCLUDE_PATH": "s3cr3t"}
 )
 def test_a_new_value_gets_new_code(make_blocks, piecewise, variables):
     blocks = make_blocks(piecewise, **variables, **SECRET)
-    values = dict.fromkeys(CASES.values(), "2.25")
+    cases = CASES if piecewise else CASES | WHOLE_CASES
+    values = dict.fromkeys(cases.values(), "2.25")
 
     def start(**more):
-        return blocks.start(cases=CASES, variables=values | more)
+        return blocks.start(cases=cases, variables=values | more)
 
     assert blocks.publish(start(HOSTNAME="one")).wrong == []
     assert start(HOSTNAME="other", UNREAD="1").compiled == {}
-    for case, name in CASES.items():
+    for case, name in cases.items():
         changed = start(**{name: "-3"})
         assert changed.wrong == []
         if piecewise or not variables:  # or Inductor's cache decides, and gives no reason

@@ -377,14 +377,13 @@ def variable_read_once(v):
 GAIN_AT_IMPORT = float(os.environ.get("IMPORT_GAIN", "1"))
 
 
-@torch.compiler.allow_in_graph
-def by_a_constant(x, weight):
-    return times(x, weight, GAIN_AT_IMPORT)
+_library.define("by_constant(Tensor x, Tensor weight) -> Tensor")
+_library.impl("by_constant", lambda x, w: times(x, w, GAIN_AT_IMPORT), "CompositeImplicitAutograd")
 
 
 @case(PLUGIN_CASES)
 def variable_read_at_import(v):
-    return BelowTheTracer(by_a_constant)
+    return BelowTheTracer(torch.ops.blocks.by_constant)
 
 
 @case(START_CASES)
