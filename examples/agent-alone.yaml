@@ -19,7 +19,7 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       initContainers:
         - name: warmstart
-          image: REGISTRY/vllm-warmstart:0.1.0
+          image: REGISTRY/vllm-warmstart:0.2.0
           args: [install, /warmstart/agent]
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           volumeMounts:

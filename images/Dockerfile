@@ -9,6 +9,7 @@ ARG PIP_NO_INDEX
 ARG PIP_FIND_LINKS
 COPY pyproject.toml README.md LICENSE hack/requirements/lock.txt /src/
 COPY cachesvc /src/cachesvc
+COPY crds /src/crds
 COPY operator /src/operator
 # Every GPU node pulls this image, and the unused asynchronous client is a quarter of our layer.
 RUN python3 -m venv /opt/warmstart \

@@ -3,4 +3,4 @@
 Every module here is private: use the `warmstart` command.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

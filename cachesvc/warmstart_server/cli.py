@@ -9,7 +9,6 @@ from ipaddress import ip_address
 from pathlib import Path
 
 import uvicorn
-from prometheus_client import start_http_server
 
 from warmstart_core.admin import Policy
 from warmstart_core.store.bucket import Bucket
@@ -21,6 +20,7 @@ from warmstart_core.util.files import check_writable, read_text
 from warmstart_core.util.periodic import Periodic
 from warmstart_core.util.redaction import redact_urls
 from warmstart_core.util.user_dirs import owner_token_file
+from warmstart_net.listeners import address_of, listen, serve_metrics
 from warmstart_server.api import entry_routes
 from warmstart_server.api.admin_routes import upkeep
 from warmstart_server.api.app import create_app
@@ -83,7 +83,7 @@ def main(arguments: list[str]) -> int:
     if isinstance(trust.authenticator, OwnerToken):  # only now, or it would replace another's
         _publish(trust.authenticator, owner_token_file(options.port))
     if options.metrics_port:
-        _serve_metrics(listener, options.metrics_port, metrics)
+        serve_metrics(options.host, options.metrics_port, metrics.registry)
     failed = metrics.errors.labels("store").inc
     Periodic("reading keys", trust.refresh, _REFRESH_SECONDS, on_failure=failed).start()
     counting = Periodic("counting signers", catalog.signers.count, _COUNT_SECONDS, _RECOUNT_SECONDS)
@@ -116,13 +116,6 @@ def _presigner(bucket: Bucket, options: Namespace) -> Presigner | None:
         return Presigner(bucket, certificates(read_text(ca)) if ca else "")
     except (OSError, ValueError) as error:
         raise CommandError(f"cannot read --s3-ca-file: {cause(error)}") from None
-
-
-def _serve_metrics(beside: socket.socket, port: int, metrics: Metrics) -> None:
-    try:
-        start_http_server(port, beside.getsockname()[0], metrics.registry)
-    except OSError as error:
-        raise CommandError(f"cannot listen on port {port}: {cause(error)}") from None
 
 
 def _bucket(options: Namespace) -> Bucket:
@@ -164,18 +157,10 @@ def _index(options: Namespace, trust: Trust, metrics: Metrics) -> Index | None:
 
 
 def _listen(options: Namespace) -> socket.socket:
-    host, number = options.host, options.port
-    every = host == "*"  # of both families, where the machine has IPv6
-    both = every and socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
-    try:
-        address = "" if every else str(socket.getaddrinfo(host, number, family)[0][4][0])
-        is_guarded = options.tokens or options.kubernetes or options.allow_anonymous
-        if not is_guarded and not (address and ip_address(address).is_loopback):
-            raise CommandError(
-                f"whoever reaches {host} could run code in every vLLM that uses this cache: "
-                "give --tokens or --kubernetes, or else --allow-anonymous"
-            )
-        return socket.create_server((address, number), family=family, dualstack_ipv6=both)
-    except (OSError, UnicodeError) as error:
-        raise CommandError(f"cannot listen on {host} port {number}: {cause(error)}") from None
+    is_guarded = options.tokens or options.kubernetes or options.allow_anonymous
+    if not (is_guarded or ip_address(address_of(options.host, options.port)).is_loopback):
+        raise CommandError(
+            f"whoever reaches {options.host} could run code in every vLLM that uses this cache: "
+            "give --tokens or --kubernetes, or else --allow-anonymous"
+        )
+    return listen(options.host, options.port)

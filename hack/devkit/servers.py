@@ -18,7 +18,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from prometheus_client.parser import text_string_to_metric_families
 
 from devkit.local import MINIO_SETTINGS, CheckError, free_port, missing_programs, running, wait_for
-from warmstart_server.security.certificates import current_ca, current_server
+from warmstart_net.certificates import current_ca, current_server
 
 BUCKET = "cache"
 REDIS_PASSWORD = "p@ss/word"

@@ -11,6 +11,7 @@ import urllib3
 from warmstart_core.flags import Parser, namespace, namespaces, path, port
 from warmstart_core.store.address import service_url
 from warmstart_core.store.http import HttpClient
+from warmstart_net.listeners import EVERYWHERE, serve_metrics
 from warmstart_operator.controllers.cache_watch import CacheWatch
 from warmstart_operator.controllers.copies import Copier, read_ca
 from warmstart_operator.controllers.labelled_pods import LabelledPods
@@ -55,7 +56,7 @@ def main(arguments: list[str], agent_files: dict[str, bytes]) -> int:
         home, name = options.self_test
         return self_test(cluster, url.geturl(), pem, home, name, bool(options.webhook))
     if options.metrics_port:
-        metrics.serve(options.metrics_port)
+        serve_metrics(EVERYWHERE, options.metrics_port, metrics.registry)
     pinner = Pinner(cluster, client, watched)
     pinner.loop.start()
     if ca:

@@ -11,9 +11,9 @@ import yaml
 
 from warmstart_core.flags import Parser, one_of, positive_duration
 from warmstart_core.util.errors import CommandError, cause
-from warmstart_operator.build.workload_job import HOOKS, Wishes, has_pod_template, jobs
+from warmstart_operator.manifests.workload_job import HOOKS, Wishes, has_pod_template, jobs
 from warmstart_operator.model import names
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.spec import Object
 
 CHARTS_IMAGE = "vllm/vllm-openai:v0.32.0"
 

@@ -12,7 +12,7 @@ from support.resources import SETTINGS
 from warmstart_agent.commands.install import bundle
 from warmstart_agent.engine.client import RequestError
 from warmstart_agent.engine.processes import descendants
-from warmstart_operator.build.injection import injection
+from warmstart_operator.manifests.injection import injection
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from support.paths import WARMSTART
 
 PROGRAM = """import os, sys
@@ -44,3 +46,25 @@ def test_a_program_that_fails_only_under_the_hook_is_run_as_stock_from_then_on(a
     code = PROGRAM.replace('os.environ.get("FAIL")', '"WARMSTART_HOOK_WORKSPACE" in os.environ')
     results = [run(agent, code) for _ in range(4)]
     assert results == [(3, "UnsupportedCommand")] * 2 + [(0, "HookedStartFailed")] * 2
+
+
+@pytest.mark.parametrize(
+    "failing",
+    [
+        'open("/no/such/prompts")',
+        "server.Worker().compile_or_warm_up_model(0, int); sys.exit(1)",
+    ],
+    ids=["raises", "exits"],
+)
+def test_a_programs_own_failure_is_not_held_against_the_entry(agent, failing):
+    code = PROGRAM.replace("outputs.pro", f'if "OWN" in os.environ: {failing}\noutputs.pro')
+    run(agent, code)
+    assert [run(agent, code, OWN="1")[0] for _ in range(2)] == [1, 1]
+    assert (run(agent, code), len(agent.manifests)) == ((0, "Restored"), 1)
+
+
+def test_but_a_failure_during_its_first_request_is(agent):
+    asking = "server.Worker().compile_or_warm_up_model(0, int); outputs.add_request(0)"
+    code = PROGRAM.replace("if server.", f"{asking}\nif server.")
+    run(agent, code, STANDIN_KERNEL="crash")
+    assert [run(agent, code)[0], run(agent, code)] == [3, (0, "RestoredStartFailed")]

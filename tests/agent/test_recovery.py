@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from devkit.local import wait_for
 from support.agent import with_startup_code
 
 QUICK = {"WARMSTART_HANG_TIMEOUT": "1"}
@@ -90,7 +91,7 @@ def test_a_start_that_fails_on_every_rung_blames_nothing(agent):
     assert agent.serve()["outcome"] == "hit"
 
 
-@pytest.mark.parametrize(("code", "starts"), [(3, 2), (2, 1)], ids=["failed", "bad-arguments"])
+@pytest.mark.parametrize(("code", "starts"), [(3, 3), (2, 1)], ids=["failed", "bad-arguments"])
 def test_a_rung_that_would_drop_nothing_is_skipped(agent, code, starts):
     assert agent.finish("run", STANDIN_EXIT=str(code)).returncode == code
     assert len(agent.take_starts()) == starts
@@ -134,3 +135,51 @@ def test_a_report_that_cannot_be_written_is_said_and_costs_nothing_else(agent):
     with agent.running():
         agent.wait_for("warmstart: hit")
     assert "cannot write the report /proc/report" in agent.log
+
+
+@pytest.mark.parametrize("mishaps", [["exit"], ["none", "exit"]], ids=["first", "eager"])
+def test_one_chance_failure_costs_a_prewarm_nothing(agent, mishaps):
+    agent.befall(*mishaps)
+    assert agent.finish("prewarm", "-cc.mode=3").returncode == 0
+    assert agent.manifests[-1]["checks"] == ["eager", "restored", "served"]
+
+
+def test_a_pod_that_missed_still_publishes_after_a_chance_failure(agent):
+    agent.befall("exit")
+    assert (agent.fill()["reason"], agent.serve()["outcome"]) == ("NoEntry", "hit")
+
+
+@pytest.mark.parametrize("command", ["run", "prewarm"])
+def test_a_start_that_never_gets_ready_has_a_report_with_its_first_error(agent, command):
+    assert agent.finish(command, STANDIN_RAISE="no such layer").returncode != 0
+    assert (agent.report["reason"], agent.report["ready_seconds"]) == ("StartFailed", None)
+    assert "no such layer" in agent.report["message"]
+    assert agent.ask("report").returncode == agent.ask("explain").returncode == 0
+
+
+def test_so_has_one_that_a_probe_stops(agent):
+    with agent.running(STANDIN_WEIGHTS="60") as process:
+        wait_for("vLLM", agent.take_starts, 30)
+        process.terminate()
+        process.wait(30)
+    assert "stopped by a signal" in agent.report["message"]
+
+
+NO_GATE = """import sys, uvicorn.config
+class Config(uvicorn.config.Config):
+    def __setattr__(self, name, value):
+        if type(value).__module__.startswith("warmstart"):
+            raise AttributeError("it is read-only")
+        super().__setattr__(name, value)
+sys.modules["uvicorn.main"].Config = Config"""
+
+
+@pytest.mark.parametrize(("command", "reason"), [("prewarm", "Restored"), ("run", "Unverified")])
+def test_without_the_gate_only_a_verified_entry_serves_and_the_log_says_so(
+    agent, tmp_path, command, reason
+):
+    variables = with_startup_code(agent, tmp_path / "site", NO_GATE) | {"STANDIN_UVICORN": "0"}
+    agent.fill(**variables) if command == "run" else agent.finish(command, **variables)
+    assert agent.serve(**variables)["reason"] == reason
+    assert "going on with less: holding requests during the check failed" in agent.log
+    assert (len(agent.manifests), agent.quarantined) == (1, [])

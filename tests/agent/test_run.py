@@ -103,7 +103,7 @@ def test_another_server_on_the_port_is_not_taken_for_ours(agent):
     with agent.serving(WARMSTART_CACHE_MODE="Disabled"):
         agent.report_file.unlink()
         assert agent.finish("run", STANDIN_WEIGHTS="1").returncode == 1  # the address is in use
-        assert not agent.report_file.exists()
+        assert (agent.report["reason"], agent.report["ready_seconds"]) == ("StartFailed", None)
 
 
 def test_vllm_is_told_to_drain_unless_the_user_has_said_how(agent):

@@ -17,8 +17,8 @@ from support.weights import (
     serve,
     shards_read,
 )
-from warmstart_agent.transfer.weights.chunking import CHUNK_BYTES
-from warmstart_agent.transfer.weights.selection import INDEX
+from warmstart_agent.weights.chunking import CHUNK_BYTES
+from warmstart_agent.weights.selection import INDEX
 
 
 def last_chunk(agent):

@@ -7,7 +7,7 @@ from devkit import hub
 from devkit.cluster.images import python_files
 from support.team import ADMIN, until
 from support.weights import MODEL, SHARDS, write_shard
-from warmstart_operator.build.agent import RESTRICTED
+from warmstart_operator.manifests.agent import RESTRICTED
 
 CACHED = {"model": MODEL, "cache": {"weights": True}}
 

@@ -9,8 +9,8 @@ from devkit.local import run
 from support.needs import need_programs
 from support.paths import ROOT
 from support.resources import resource
-from warmstart_operator.build import status
-from warmstart_operator.build.status import Findings
+from warmstart_operator.manifests import status
+from warmstart_operator.manifests.status import Findings
 from warmstart_operator.model.job_result import PoolResult, State
 
 

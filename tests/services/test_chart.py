@@ -10,8 +10,8 @@ from support.paths import ROOT
 from support.resources import resource
 from warmstart_agent import __version__
 from warmstart_core.flags import duration
-from warmstart_operator.build.children import serving_template
 from warmstart_operator.job_cli import CHARTS_IMAGE
+from warmstart_operator.manifests.children import serving_template
 from warmstart_operator.model.state import SavedState
 
 

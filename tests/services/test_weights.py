@@ -12,9 +12,9 @@ from support.entries import admin_of, published, refusal_of
 from support.faults import Faulty
 from support.weights import MODEL, SHARDS, digests, push, repository, serve, shards_read
 from warmstart_agent.engine.hub_models import HubModel
-from warmstart_agent.transfer.weights.hub import Hub
-from warmstart_agent.transfer.weights.lookup import find
-from warmstart_agent.transfer.weights.sources import Chunk, Sources
+from warmstart_agent.weights.hub import Hub
+from warmstart_agent.weights.lookup import find
+from warmstart_agent.weights.sources import Chunk, Sources
 from warmstart_core.admin import Policy
 from warmstart_core.admin.admins import ServiceAdmin
 from warmstart_core.store import BlobUrls

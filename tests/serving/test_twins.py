@@ -68,3 +68,15 @@ def test_a_variable_that_vllm_does_not_know_is_a_changed_fact(tiny, tmp_path, pa
     assert start.tokens[:3] == RIGHT["env"]
     assert (start.report["outcome"], start.report["reason"]) == ("partial", "FactChanged")
     assert "GAIN: 1.0 -> -2.0" in start.report["message"]
+
+
+@pytest.mark.full
+def test_a_plugins_other_setting_is_compiled_once_and_stops_no_server(tiny, tmp_path):
+    def start(gain):
+        variables = python_path(PLUGINS / "gain") | {"MODEL_GAIN": gain}
+        return Starter(tmp_path, tiny, variables=variables).run(tmp_path / "cache", publish=True)
+
+    starts = [start(gain) for gain in ("0", "3", "0", "3")]
+    assert [one.report["reason"] for one in starts] == ["NoEntry", "FactChanged", *["Restored"] * 2]
+    assert [one for one in starts if "starting again" in one.log] == []
+    assert starts[0].tokens == starts[2].tokens != starts[1].tokens == starts[3].tokens

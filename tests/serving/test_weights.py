@@ -20,7 +20,7 @@ from support.models import reference_tokens
 from support.needs import need_vllm
 from support.weights import using
 from warmstart_agent.engine.hub_models import HubModel
-from warmstart_agent.transfer.weights.lookup import find
+from warmstart_agent.weights.lookup import find
 from warmstart_core.store.address import open_store
 
 NAME, DRAFT = "team/model", "team/eagle-head"

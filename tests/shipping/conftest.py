@@ -27,7 +27,7 @@ def repository(tmp_path_factory):
     for name in run("git", "ls-files", "-zco", "--exclude-standard", cwd=ROOT).split("\0"):
         if (ROOT / name).is_file():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
+            shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
     plain = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull}
     git = ("git", "-c", "user.name=test", "-c", "user.email=test@localhost")
     for words in (["init"], ["add", "."], ["commit", "-mtest"]):

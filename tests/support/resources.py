@@ -6,10 +6,9 @@ SETTINGS = Settings("http://cache:8470", "agent:1", "vllm:1")
 def resource(settings=SETTINGS, retry="", **spec):
     defaults = {
         "model": "m",
-        "replicas": 1,
-        "gpus": 1,
-        "prewarm": {"policy": "BeforeRollout", "timeoutSeconds": 3600},
         "cache": {"mode": "ReadWrite"},
+        "prewarm": {"timeoutSeconds": 3600},
+        "gpus": 1,
     }
     metadata = {"name": "qwen", "namespace": "team", "uid": "1"}
     metadata["annotations"] = {"warmstart.dev/retry": retry}

@@ -5,7 +5,7 @@ import json
 import random
 import re
 
-from warmstart_agent.transfer.weights.chunking import CHUNK_BYTES
+from warmstart_agent.weights.chunking import CHUNK_BYTES
 
 MODEL = "team/model"
 FROM_THE_CACHE = {"WARMSTART_WEIGHTS": "cache", "STANDIN_READS": "1"}

@@ -8,7 +8,6 @@ from warmstart_agent.key.software import Installation
 from warmstart_agent.workspace import Workspace
 from warmstart_agent.workspace.journal import Failed, WeightsBegun
 from warmstart_core.util.errors import CacheError
-from warmstart_core.util.log import say
 from warmstart_core.util.redaction import redact_urls
 
 _BAD_ARGUMENTS = 2
@@ -38,8 +37,3 @@ def _what_the_machine_lacks(program: str, workspace: Workspace | None) -> str:
     suspects = failed or [one for one in findings if one.status is Status.WARNING]
     named = "; ".join(f"{one.message}: {one.remedy}" for one in suspects)
     return named and f"{'the likely' if failed else 'a possible'} cause is that {named}"
-
-
-def say_likely_cause(program: str, exit_code: int, workspace: Workspace | None) -> None:
-    if why := likely_cause(program, exit_code, workspace):
-        say(f"error: vLLM exited with code {exit_code} before it was ready; {why}")

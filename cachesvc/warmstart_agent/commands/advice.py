@@ -68,7 +68,7 @@ ADVICE: dict[str, tuple[str, str]] = {
     ),
     Reason.UNSUPPORTED_COMMAND: (
         "The command started no vLLM that the agent could find or read.",
-        "Do what the message says. A script must keep PYTHONPATH and the WARMSTART_ variables.",
+        "Name the model first, and have scripts keep PYTHONPATH and the WARMSTART_ variables.",
     ),
     Reason.UNSUPPORTED_VLLM: (
         "The hook does not recognise this vLLM, or did not reach its workers.",
@@ -81,6 +81,10 @@ ADVICE: dict[str, tuple[str, str]] = {
     Reason.WORK_DIR_UNUSABLE: (
         "The work directory is full or cannot be written, so vLLM was started as stock vLLM.",
         "Free space there, or name another with --work-dir.",
+    ),
+    Reason.START_FAILED: (
+        "vLLM exited, or was stopped, before it was ready.",
+        "Read vLLM's first error. If a probe stopped it, give the start more time.",
     ),
     Reason.AGENT_FAILED: (
         "The agent refused its options or failed, so vLLM was started as stock vLLM.",

@@ -15,8 +15,8 @@ from warmstart_agent.checks.machine import Finding, Status
 from warmstart_agent.commands.advice import ADVICE
 from warmstart_agent.commands.options import add_machine_options, add_store_options, store_of
 from warmstart_agent.key.software import Installation
+from warmstart_agent.settings import CacheMode
 from warmstart_agent.supervisor.launch import check_program
-from warmstart_agent.supervisor.settings import CacheMode
 from warmstart_agent.workspace import Workspace, default_work_dir
 from warmstart_agent.workspace.journal import FeatureLost, Unsupported
 from warmstart_core.flags import Parser, split_command
@@ -38,7 +38,7 @@ examples:
 _TESTED = ("0.32.", "0.35.")
 _IMPORT_SECONDS = 300
 _FOLDER_REMEDY = "Name a folder with --cache that has room; a group's needs `chmod -R g+rwX` once."
-_TRY_THE_HOOK = "from warmstart_agent.hook.compat import walk; walk()"
+_TRY_THE_HOOK = "from warmstart_agent.hook.features import walk; walk()"
 
 
 def main(arguments: list[str]) -> int:

@@ -80,26 +80,14 @@ def _prewarm(argv: list[str]) -> int:
 
 
 def _work_beside(argv: list[str]) -> int:
-    from dataclasses import replace
-
     from warmstart_agent.commands.options import parse_settings
     from warmstart_agent.engine.child import hold_signals
-    from warmstart_agent.engine.command import program_command
-    from warmstart_agent.supervisor.launch import prepare_launch
     from warmstart_agent.supervisor.launcher import Notes
-    from warmstart_agent.supervisor.program import ProgramPublisher
-    from warmstart_agent.supervisor.recovery import Ladder
-    from warmstart_agent.supervisor.settings import CacheMode
-    from warmstart_agent.supervisor.targets import RunningProgram
+    from warmstart_agent.supervisor.serve import work_beside
 
     hold_signals()
     Notes.from_above().note_found()
-    settings = replace(parse_settings("run", ["--", *argv]), variables={})
-    if settings.mode is CacheMode.DISABLED:
-        raise CacheError(Reason.DISABLED, "the cache mode is Disabled")
-    launch = prepare_launch(settings, program_command(argv))
-    with launch.claim_workspace() as workspace:
-        ProgramPublisher().supervise(Ladder(launch, workspace, RunningProgram))
+    work_beside(parse_settings("run", ["--", *argv]))
     return 0
 
 

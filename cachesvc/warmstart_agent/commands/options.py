@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from warmstart_agent.supervisor.settings import CacheMode, Settings
+from warmstart_agent.settings import CacheMode, Settings
 from warmstart_agent.workspace.kinds import KINDS
 from warmstart_core.flags import (
     Parser,

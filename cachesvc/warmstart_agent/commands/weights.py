@@ -14,8 +14,8 @@ from warmstart_agent.commands.options import (
 from warmstart_agent.engine.child import hold_signals, unless_interrupted
 from warmstart_agent.engine.command import parse_serve_command
 from warmstart_agent.engine.hub_models import HUB_ID, HubModel, hub_models, why_not_from_a_folder
-from warmstart_agent.transfer.weights.hub import Hub
-from warmstart_agent.transfer.weights.push import Push
+from warmstart_agent.weights.hub import Hub
+from warmstart_agent.weights.push import Push
 from warmstart_core.flags import Parser, path, positive_duration, split_command
 from warmstart_core.util.errors import CacheError, CommandError, ExitCode, cause
 from warmstart_core.util.log import say

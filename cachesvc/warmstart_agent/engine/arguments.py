@@ -3,13 +3,13 @@
 import ast
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from warmstart_core.formats.vllm_flags import COMPILATION_CONFIG, VALUE_COUNTS, long_name, unaliased
+from warmstart_core.formats.vllm_flags import COMPILATION_CONFIG, VALUE_COUNTS, long_name
 from warmstart_core.util.errors import CacheError, CommandError, Reason, cause
 
 _DTYPES = {"half": "float16", "float": "float32"}
@@ -17,6 +17,8 @@ _MODES = ("NONE", "STOCK_TORCH_COMPILE", "DYNAMO_TRACE_ONCE", "VLLM_COMPILE")
 _SIZE_NAME = re.compile(r"max-.*|.*-bytes")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([kKmMgGtT])")
 _FLAG = re.compile(r"--?[A-Za-z]")
+
+Naming = Callable[[str], str]
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,11 @@ class Argument:
         return "=" not in self.words[0] and (count is None or len(self.values) < count)
 
 
-def split(words: list[str], *, as_typed: bool = False) -> list[Argument]:
-    """`as_typed` is how the first release read them, which knew no shortened flags."""
+def split(words: list[str], name_of: Naming = long_name) -> list[Argument]:
     arguments: list[Argument] = []
     for word in words:
         if _FLAG.match(word):
-            arguments.append(_argument(word, as_typed))
+            arguments.append(_argument(word, name_of))
         elif arguments and arguments[-1].takes_more:
             arguments[-1].values.append(word)
             arguments[-1].words.append(word)
@@ -50,21 +51,20 @@ def split(words: list[str], *, as_typed: bool = False) -> list[Argument]:
     return arguments
 
 
-def meaning(arguments: list[Argument], *, as_typed: bool = False) -> dict[str, Any]:
+def meaning(arguments: list[Argument], name_of: Naming = long_name) -> dict[str, Any]:
     """With the settings of a --config file. vLLM reads one only if it is given as two words."""
     files = [one.values[0] for one in arguments if one.words[0] == "--config" and one.values]
-    from_file = _options(list(_from_file(files[-1], as_typed))) if files else {}
+    from_file = _options(list(_from_file(files[-1], name_of))) if files else {}
     return from_file | _options([one for one in arguments if one.name not in ("", "config")])
 
 
-def _argument(word: str, as_typed: bool) -> Argument:
+def _argument(word: str, name_of: Naming) -> Argument:
     flag, equals, value = (re.sub(r"^-O(?=\w)", "-O=", word)).partition("=")
     flag, *keys = flag.split(".")
-    name = unaliased(flag) if as_typed else long_name(flag)
-    return Argument(name, keys, [value] if equals else [], [word])
+    return Argument(name_of(flag), keys, [value] if equals else [], [word])
 
 
-def _from_file(name: str, as_typed: bool) -> Iterator[Argument]:
+def _from_file(name: str, name_of: Naming) -> Iterator[Argument]:
     try:
         import yaml
     except ModuleNotFoundError:  # vLLM installs it, but the agent may be installed apart
@@ -77,7 +77,7 @@ def _from_file(name: str, as_typed: bool) -> Iterator[Argument]:
     if not isinstance(document, dict):
         raise CommandError(f"the --config file {name} must map option names to values")
     for key, value in document.items():
-        argument = _argument(f"--no-{key}" if value is False else f"--{key}", as_typed)
+        argument = _argument(f"--no-{key}" if value is False else f"--{key}", name_of)
         if argument.name == COMPILATION_CONFIG and not argument.keys and _is_python_text(value):
             raise CommandError(f"in {name}, remove the quotes around the value of {key}")
         if isinstance(value, dict):

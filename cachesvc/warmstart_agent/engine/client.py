@@ -33,8 +33,8 @@ class RequestError(Exception):
 
 
 class WrongAnswerError(RequestError):
-    def __init__(self, message: str, answers: Answers, is_proven: bool = True) -> None:
-        """It is not proven if there was no right answer to compare with."""
+    def __init__(self, message: str, answers: Answers | None, is_proven: bool = True) -> None:
+        """It is not proven if the server could not be checked."""
         super().__init__(message)
         self.answers, self.is_proven = answers, is_proven
 
@@ -136,3 +136,18 @@ class Endpoint:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         return context.wrap_socket(connection)
+
+
+class Readiness:
+    """Make it before vLLM starts. If the port answers then, ours is up once it has not."""
+
+    def __init__(self, command: ServeCommand) -> None:
+        remove_dead_socket(command)
+        self._endpoint, self.was_ready = Endpoint(command), False
+        self.is_answered = self._is_anothers = self._endpoint.is_healthy()
+
+    def look(self) -> bool:
+        self.is_answered = self._endpoint.is_healthy()
+        self._is_anothers &= self.is_answered
+        self.was_ready = self.is_answered and not self._is_anothers
+        return self.was_ready

@@ -41,8 +41,8 @@ class ServeCommand:
     argv: list[str]  # what to start: as typed, but with a compilation config that vLLM can read
     model: str
     options: dict[str, Any]
-    typed_options: dict[str, Any] = field(default_factory=dict)  # as the first release read them
-    program: ProgramIdentity | None = None  # if it is one, or the first release took it for one
+    typed_words: list[str] = field(default_factory=list)  # the server's arguments, as given
+    program: ProgramIdentity | None = None  # unless it is the `vllm` command
     other_words: list[str] | None = None  # only a program has these: all that is no flag
     unread_config: str = ""  # a --config that is spelt so that vLLM ignores it
 
@@ -110,13 +110,12 @@ def parse_serve_command(argv: list[str]) -> ServeCommand:
         raise CacheError(Reason.UNSUPPORTED_COMMAND, "the command is not `vllm serve`")
     arguments, is_cli = split(argv[len(head) :]), head[-1] == "serve"
     options = meaning(arguments)
-    typed = meaning(split(argv[len(head) :], as_typed=True), as_typed=True)
+    typed = argv[len(head) :]
     for name in ("omni", "help"):
         if options.get(name):
             raise CacheError(Reason.UNSUPPORTED_COMMAND, f"--{name} starts no engine of vLLM's own")
     for name in () if is_cli else _ONLY_OF_VLLM_SERVE:
         options.pop(name, None)
-    typed.pop("model", None)
     model = _model(arguments if is_cli else [], options.pop("model", None))
     program = ProgramIdentity.of(argv) if Path(argv[0]).name != "vllm" else None
     unread = [one for one in arguments if one.name == "config" and one.words[0] != "--config"]

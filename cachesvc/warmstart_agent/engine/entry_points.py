@@ -14,6 +14,7 @@ LAUNCHER_VARIABLE = "WARMSTART_LAUNCHER_DIR"
 POD_VARIABLE = "WARMSTART_POD_DIR"  # the same in a labelled pod
 WORKSPACE_VARIABLE = "WARMSTART_HOOK_WORKSPACE"
 LATER_VARIABLES = "WARMSTART_HOOK_VARIABLES"  # for a program: what to set once it imports vLLM
+WORKER = "vllm.v1.worker.gpu_worker"  # the CPU's worker builds on it too
 INNER_AGENT = "from warmstart_agent.commands.inner import main; main()"
 
 _CLI = "vllm.entrypoints.cli.main"

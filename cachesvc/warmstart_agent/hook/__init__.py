@@ -11,8 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from warmstart_agent.hook.compat import BY_PATCHED_MODULE
-
+_PATCHED_PACKAGES = ("vllm", "torch", "uvicorn", "cutlass")
 # Importing vLLM makes a million objects and little garbage; collecting takes a sixth of the time.
 # A program may do work of its own before it starts an engine, so it still collects now and then.
 _SERVER_GC_THRESHOLD, _PROGRAM_GC_THRESHOLD = 5_000_000, 200_000
@@ -37,13 +36,17 @@ class _Finder:
             start.before_vllm()
         for step in self.at_each_import:
             step(name)
-        if name not in BY_PATCHED_MODULE:
+        if name.partition(".")[0] not in _PATCHED_PACKAGES:
+            return None
+        from warmstart_agent.hook import features
+
+        if name not in features.BY_PATCHED_MODULE:
             return None
         others = (finder for finder in sys.meta_path if finder is not self)
         found = (f.find_spec(name, path, target) for f in others if hasattr(f, "find_spec"))
         spec = next(filter(None, found), None)
         if spec and spec.loader:
-            spec.loader = _Loader(spec.loader, _patch)  # type: ignore[assignment]
+            spec.loader = _Loader(spec.loader, features.apply)  # type: ignore[assignment]
         return spec
 
     def end_of_imports(self) -> None:
@@ -72,12 +75,6 @@ class _Loader:
 
 
 FINDER = _Finder()
-
-
-def _patch(module: ModuleType) -> None:
-    from warmstart_agent.hook import patches
-
-    patches.apply(BY_PATCHED_MODULE[module.__name__], module)
 
 
 def activate() -> None:

@@ -1,6 +1,5 @@
 """Telling the agent of the compilers that Python runs, which may end before it can see them."""
 
-import functools
 import os
 import shlex
 import subprocess
@@ -8,23 +7,20 @@ from contextlib import suppress
 from typing import Any
 
 from warmstart_agent.hook.session import workspace
+from warmstart_agent.hook.wrapping import Stock, wrap
 from warmstart_agent.workspace import compilers
 
 
 def note_commands() -> None:
-    stock_init, stock_system = subprocess.Popen.__init__, os.system
-
-    @functools.wraps(stock_init)
-    def init(process: Any, *args: Any, **kwargs: Any) -> None:
-        stock_init(process, *args, **kwargs)
+    @wrap(subprocess.Popen, "__init__")
+    def _(stock: Stock, process: Any, *args: Any, **kwargs: Any) -> None:
+        stock(process, *args, **kwargs)
         _note(process.args, kwargs.get("cwd"))
 
-    @functools.wraps(stock_system)
-    def system(command: Any) -> int:
+    @wrap(os, "system")
+    def _(stock: Stock, command: Any) -> Any:
         _note(command, None)
-        return stock_system(command)
-
-    subprocess.Popen.__init__, os.system = init, system  # type: ignore[method-assign, assignment]
+        return stock(command)
 
 
 def _note(command: Any, folder: Any) -> None:

@@ -1,11 +1,12 @@
 """Telling the agent of vLLM's errors. The last lines of its log only point back to the first."""
 
-import functools
 import logging
 import sys
+import traceback
 from typing import Any
 
 from warmstart_agent.hook.session import record
+from warmstart_agent.hook.wrapping import Stock, wrap
 from warmstart_agent.workspace.journal import Failed
 
 _LONGEST = 600
@@ -13,22 +14,30 @@ _ENGINE_LOGGERS = ("vllm.v1.engine.core", "vllm.v1.executor.")
 
 
 def note_errors() -> None:
-    stock_log, stock_hook = logging.Logger.exception, sys.excepthook
-
-    @functools.wraps(stock_log)
-    def exception(logger: logging.Logger, *args: Any, **kwargs: Any) -> None:
+    @wrap(logging.Logger, "exception")
+    def _(stock: Stock, logger: logging.Logger, *args: Any, **kwargs: Any) -> None:
         if logger.name.startswith(_ENGINE_LOGGERS):
-            _note(sys.exception())
-        stock_log(logger, *args, **kwargs | {"stacklevel": kwargs.get("stacklevel", 1) + 1})
+            _note(sys.exception(), Failed.ENGINE)
+        stock(logger, *args, **kwargs | {"stacklevel": kwargs.get("stacklevel", 1) + 2})
 
-    def excepthook(*details: Any) -> None:
-        stock_hook(*details)
-        _note(details[1])
-
-    logging.Logger.exception = exception  # type: ignore[method-assign, assignment]
-    sys.excepthook = excepthook
+    @wrap(sys, "excepthook")
+    def _(stock: Stock, *details: Any) -> None:
+        stock(*details)
+        _note(details[1], Failed.VLLM if _came_through_vllm(details[1]) else Failed.PROGRAM)
 
 
-def _note(error: BaseException | None) -> None:
+def _came_through_vllm(error: BaseException | None) -> bool:
+    """A program may have raised an error of its own for one of vLLM's."""
+    seen: list[BaseException] = []
+    while error is not None and error not in seen:
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        if any(str(one.f_globals.get("__name__")).startswith("vllm.") for one in frames):
+            return True
+        seen.append(error)
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def _note(error: BaseException | None, origin: str) -> None:
     if isinstance(error, Exception):
-        record(Failed(" ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST]))
+        record(Failed(" ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST], origin))

@@ -14,12 +14,12 @@ from warmstart_agent.engine.entry_points import (
     INJECT_VARIABLE,
     INNER_AGENT,
     LATER_VARIABLES,
+    WORKER,
     WORKSPACE_VARIABLE,
     own_command,
     server_head,
 )
 from warmstart_agent.hook import FINDER, activate
-from warmstart_agent.hook.compat import WORKER
 
 _AGENT = [sys.executable, "-P", "-c", INNER_AGENT]
 _ANSWER_SECONDS = 60  # for the launch key, which a slow disk or a slow nvidia-smi can hold up

@@ -4,17 +4,16 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from warmstart_agent.engine.entry_points import LATER_VARIABLES, WORKSPACE_VARIABLE
-from warmstart_agent.hook.compat import Feature
 from warmstart_agent.workspace import Workspace
-from warmstart_agent.workspace.journal import Event, FeatureLost, Unsupported
+from warmstart_agent.workspace.journal import Event, Unsupported
 
 _POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 900  # the agent has deadlines of its own, but a Ray worker may outlive it
@@ -50,23 +49,6 @@ def ask_for_graph(graph_signature: str) -> None:
 
 def record(event: Event) -> None:
     workspace.journal.record(event)
-
-
-def supports(feature: Feature) -> bool:
-    if missing := next(feature.missing(), None):
-        lacks = f"{feature.purpose} needs {missing}"
-        unrecognised = Unsupported(f"this vLLM is not recognised: {lacks}")
-        record(unrecognised if feature.is_required else FeatureLost(lacks))
-    return not missing
-
-
-@contextmanager
-def optional(purpose: str) -> Iterator[None]:
-    """What the table cannot check shows only when a patch is called."""
-    try:
-        yield
-    except Exception as error:
-        record(FeatureLost(f"{purpose} failed: {error!r}"))
 
 
 def unsupported(error: Exception) -> None:

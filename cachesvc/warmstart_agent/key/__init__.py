@@ -10,12 +10,13 @@ from typing import Any
 from warmstart_agent.engine.command import ServeCommand
 from warmstart_agent.key import harmless
 from warmstart_agent.key.hardware import (
-    as_the_first_release_saw,
     by_driver_branch,
+    cpu,
     driver_of,
     hardware,
 )
 from warmstart_agent.key.software import Installation
+from warmstart_agent.legacy.keys import former_inputs, is_trusted
 from warmstart_core.formats.shown import shown_inputs
 from warmstart_core.util.digests import digest
 from warmstart_core.util.redaction import redacted
@@ -28,8 +29,8 @@ _KEY_VERSION = 1
 class LaunchKey:
     inputs: dict[str, Any]
     driver: str = ""  # the exact version, where the inputs have its branch
-    former: "LaunchKey | None" = None  # what the first release computed, if that differs
-    was_program: bool = False  # to the first release
+    former: "LaunchKey | None" = None  # see legacy/keys.py
+    was_program: bool = False  # in that form
 
     @property
     def digest(self) -> str:
@@ -42,10 +43,9 @@ class LaunchKey:
 
     @property
     def digests(self) -> list[str]:
-        """What to look up, in turn. A former key that did not name the GPU is not trusted."""
-        former = self.former
-        if former and ("gpus" in former.inputs["hardware"]) == ("gpus" in self.inputs["hardware"]):
-            return [self.digest, former.digest]
+        """What to look up, in turn."""
+        if self.former and is_trusted(self.former.inputs, self.inputs):
+            return [self.digest, self.former.digest]
         return [self.digest]
 
     @property
@@ -74,18 +74,9 @@ def launch_key(
         "arguments": _arguments(command, ignored) | {k: v for k, v in chosen.items() if v},
         "variables": redacted(harmless.significant_variables(variables, ignored)),
     } | ({"extra_caches": list(extra_caches)} if extra_caches else {})
-    former = inputs | {
-        "hardware": as_the_first_release_saw(found),
-        "arguments": redacted(harmless.former_arguments(command.typed_options)),
-        "variables": redacted(harmless.former_variables(variables)),
-    }
-    if program := command.program:
-        former["model"] = {"name": program.name, "config": None}
-        former["arguments"] = {"code": program.code, "words": program.words}
-        seen = as_the_first_release_saw(found)
-        former["hardware"] = {name: seen[name] for name in seen if name != "interconnect"}
+    former = former_inputs(inputs, command, found, cpu, variables)
     earlier = LaunchKey(former) if former != inputs else None
-    return LaunchKey(inputs, driver_of(found), earlier, program is not None)
+    return LaunchKey(inputs, driver_of(found), earlier, command.program is not None)
 
 
 def _arguments(command: ServeCommand, ignored: Sequence[str]) -> dict[str, Any]:

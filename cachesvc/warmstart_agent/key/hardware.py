@@ -39,10 +39,6 @@ def _needs_accelerator(software: dict[str, str]) -> bool:
     return any(map(_BUILD.search, builds)) or any(map(_RUNTIME.match, software))
 
 
-def as_the_first_release_saw(found: dict[str, Any]) -> dict[str, Any]:
-    return {"cpu": cpu()} if found.get("gpus", [""])[0].startswith("AMD ") else found
-
-
 def driver_of(found: dict[str, Any]) -> str:
     versions = (_DRIVER.search(gpu) for gpu in found.get("gpus", ()))
     return next((version[0] for version in versions if version), "")

@@ -1,6 +1,6 @@
 """What cannot change compiled code, and why. Anything not listed is significant.
 
-The arguments and variables that every release leaves out are in core's formats/harmless.py.
+The arguments and variables, which the operator reads too, are in core's formats/harmless.py.
 """
 
 import re
@@ -8,27 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from warmstart_core.formats.harmless import ARGUMENTS, VARIABLES, matcher, names
-from warmstart_core.formats.vllm_flags import long_name
-
-# More arguments, which the first release's keys have. vLLM's own hash is left as it is for these.
-ADDED_ARGUMENTS = {
-    "adapters are loaded into slots, which other flags size": "lora-modules max-cpu-loras",
-    "where events are sent, and under which topic": "kv-events-config ec-events-config",
-    "which devices and cores are used; the graph signature has the device's model and index": """
-        device-ids numa-bind-nodes numa-bind-cpus""",
-    "addresses and names that differ in every pod": """
-        headless-client-handshake-address mm-shm-cache-buffer-name tool-server fingerprint-value""",
-    "time-outs": "data-parallel-coordinator-startup-timeout-seconds watchdog-config",
-    "metrics and traces, all written outside the model": """
-        collect-detailed-traces kv-cache-metrics kv-cache-metrics-sample enable-mfu-metrics
-        cudagraph-metrics per-request-spec-decode-metrics jit-monitor-verbose""",
-    "how requests and responses are worded": """
-        reasoning-parser reasoning-effort-map tool-strict-level fingerprint-mode cohere-format
-        cohere-is-reasoning-model anthropic-disabled-thinking-effort max-tokenize-tokens""",
-    "how the weights are read, and the order in which requests run": """
-        safetensors-load-strategy safetensors-prefetch-num-threads safetensors-prefetch-block-size
-        shuffle-safetensors-files scheduling-policy""",
-}
+from warmstart_core.formats.vllm_flags import COMPILATION_CONFIG, long_name
 
 # Keys at any depth of the configs of connectors and of the profiler.
 CONFIGS_WITH_PLACES = ("kv-transfer-config", "ec-transfer-config", "profiler-config")
@@ -60,26 +40,9 @@ CHECKPOINT_FIELDS = {
 _FAMILIES = """
     VLLM_* TORCH* PYTORCH_* TRITON_* INDUCTOR_* AOT_INDUCTOR_* ATEN_* ONEDNN_* DNNL_* CUDA_* NVCC_*
     CUBLAS* CUDNN_* CUTLASS_* CUTE_* FLASHINFER_* FLASH_ATTENTION_* DG_* TILELANG_* HIP_* ROCM_*
-    HSA_OVERRIDE_* NVIDIA_TF32_OVERRIDE CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS PYTHONOPTIMIZE"""
-# The first release's entries have none of these libraries' kernels, nor its keys these variables.
-LATER_FAMILIES = ("TRTLLM_", "HUMMING_", "QUACK_")
+    HSA_OVERRIDE_* NVIDIA_TF32_OVERRIDE CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS PYTHONOPTIMIZE
+    TRTLLM_* HUMMING_* QUACK_*"""
 
-# More variables, which the first release's keys have.
-ADDED_VARIABLES = {
-    "how HAMi, Volcano and MPS share a GPU; limits on its memory or its cores still count": """
-        CUDA_DEVICE_MEMORY_SHARED_CACHE CUDA_DEVICE_SM_LIMIT* CUDA_OVERSUBSCRIBE CUDA_TASK_PRIORITY
-        CUDA_DISABLE_CONTROL CUDA_MPS_*_DIRECTORY CUDA_MPS_CLIENT_PRIORITY""",
-    "it names each device by its id, and vLLM does not see the limit": """
-        CUDA_MPS_PINNED_DEVICE_MEM_LIMIT""",
-    "addresses, names and places that differ in every pod": """
-        VLLM_*_IP VLLM_*_ADDR VLLM_*_ADDRESS VLLM_*_URL VLLM_*_ENGINE_ID VLLM_RAY_BUNDLE_INDICES
-        VLLM_OBJECT_STORAGE_SHM_BUFFER_NAME VLLM_GPU_NIC_PCIE_MAPPING TORCHELASTIC_*
-        *_PORT_[0-9]*_SCTP*""",
-    "where dumps and profiles are written": """
-        CUDA_COREDUMP_* CUDA_LOG_FILE TORCH_NCCL_DEBUG_INFO_* TORCH_FR_* TORCH_TRACE
-        VLLM_TORCH_PROFILER_DIR FLASHINFER_LOGDEST""",
-    "where adapters come from": "VLLM_ALLOW_RUNTIME_LORA_UPDATING VLLM_LORA_RESOLVER_*",
-}
 # Variables outside the families, which count only where a plugin reads them.
 OF_THE_MACHINE = {
     "who and where the pod is": """
@@ -106,9 +69,8 @@ CPU_FLAGS = {
 }
 
 
-_FAMILY = matcher(frozenset([*_FAMILIES.split(), *(f"{name}*" for name in LATER_FAMILIES)]))
-FORMER_VARIABLE = matcher(names(VARIABLES))
-VARIABLE = matcher(names(VARIABLES) | names(ADDED_VARIABLES))
+_FAMILY = matcher(frozenset(_FAMILIES.split()))
+VARIABLE = matcher(names(VARIABLES))
 _OF_THE_MACHINE = matcher(names(OF_THE_MACHINE))
 _PLACE = matcher(names(PLACES))
 CHECKPOINT_FIELD = matcher(names(CHECKPOINT_FIELDS))
@@ -130,41 +92,22 @@ def counts_for_plugins(name: str) -> bool:
     return not any(known.match(name) for known in (_FAMILY, VARIABLE, _OF_THE_MACHINE))
 
 
-def former_variables(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those that counted in the first release."""
-    return {
-        name: value
-        for name, value in variables.items()
-        if _FAMILY.match(name)
-        and not (FORMER_VARIABLE.match(name) or name.startswith(LATER_FAMILIES))
-    }
-
-
 def significant_arguments(
     options: Mapping[str, Any], ignored: Sequence[str] = ()
 ) -> dict[str, Any]:
-    dropped = names(ADDED_ARGUMENTS)
+    dropped = names(ARGUMENTS)
     kept = {
         name: _without_places(value) if name in CONFIGS_WITH_PLACES else value
-        for name, value in former_arguments(options).items()
+        for name, value in options.items()
         if name not in dropped
     }
+    given = kept.pop(COMPILATION_CONFIG, {})
+    if config := {key: given[key] for key in given if key not in names(COMPILATION_KEYS)}:
+        kept[COMPILATION_CONFIG] = config
     for path in ignored:
         flag, dot, rest = path.partition(".")
         kept = _without(kept, long_name(flag if flag.startswith("-") else f"--{flag}") + dot + rest)
     return kept
-
-
-def former_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that counted in the first release."""
-    dropped = names(ARGUMENTS)
-    kept = {name: value for name, value in options.items() if name not in dropped}
-    compilation = {
-        key: value
-        for key, value in kept.pop("compilation-config", {}).items()
-        if key not in names(COMPILATION_KEYS)
-    }
-    return kept | ({"compilation-config": compilation} if compilation else {})
 
 
 def _without_places(config: Any) -> Any:

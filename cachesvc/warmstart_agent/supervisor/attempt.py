@@ -5,29 +5,32 @@ restores, one watches, and one does what follows readiness. They share the Resto
 lock; all else that passes between them is immutable.
 """
 
+import os
+import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from warmstart_agent.engine.child import Process
-from warmstart_agent.engine.client import RequestError, WrongAnswerError
+from warmstart_agent.engine.child import Child, Process
+from warmstart_agent.engine.client import Readiness, RequestError, WrongAnswerError
+from warmstart_agent.engine.command import ServeCommand
 from warmstart_agent.engine.hub_models import load_format
-from warmstart_agent.key.edits import plugins
 from warmstart_agent.key.weights import place_of
+from warmstart_agent.report.timing import activity
+from warmstart_agent.settings import CacheMode
 from warmstart_agent.supervisor.restorer import Plan, Restorer
-from warmstart_agent.supervisor.settings import CacheMode
 from warmstart_agent.supervisor.start import Start
 from warmstart_agent.supervisor.targets import Target
-from warmstart_agent.supervisor.timing import activity
 from warmstart_agent.supervisor.watchdog import Watchdog
-from warmstart_agent.transfer.weights.read_ahead import read_ahead
+from warmstart_agent.weights.read_ahead import read_ahead
 from warmstart_agent.workspace import compilers, leftovers
 from warmstart_agent.workspace.gate import Hold
-from warmstart_agent.workspace.journal import Checked, Event, WeightsLoaded
+from warmstart_agent.workspace.journal import Checked, Event, FeatureLost, WeightsLoaded
+from warmstart_core.formats.report import Report
 from warmstart_core.util.deadline import Task
-from warmstart_core.util.errors import cause
+from warmstart_core.util.errors import CacheError, cause
 from warmstart_core.util.log import Heartbeat, say
 
 POLL_SECONDS = 0.1
@@ -42,15 +45,24 @@ class Attempt:
     """How it ended."""
 
     exit_code: int
-    start: Start | None  # if it became ready
+    was_ready: bool
     was_interrupted: bool
-    complaint: str  # why we stopped it
-    wrong: WrongAnswerError | None
+    complaint: str = ""  # why we stopped it
+    wrong: WrongAnswerError | None = None
+    bypass: CacheError | None = None  # why it was stock vLLM
 
     @property
     def failed(self) -> bool:
         ended_badly = bool(self.complaint) or self.exit_code != 0
-        return self.start is None and ended_badly and not self.was_interrupted
+        return ended_badly and not (self.was_ready or self.was_interrupted)
+
+    @property
+    def own_exit_code(self) -> int | None:
+        return None if self.complaint else self.exit_code
+
+    @property
+    def was_killed(self) -> bool:
+        return self.own_exit_code == 128 + signal.SIGKILL
 
     @property
     def status(self) -> int:
@@ -63,10 +75,41 @@ class Attempt:
 
 
 @dataclass(frozen=True)
+class Stock:
+    """The command as it is, with no hook and no workspace."""
+
+    why: CacheError
+    child: Child
+    ready_seconds: float | None  # None if nothing says when it is ready
+
+
+@dataclass(frozen=True)
 class _Watched:
     start: Start | None = None
     complaint: str = ""
     wrong: WrongAnswerError | None = None
+
+
+def run_stock(
+    command: ServeCommand | list[str], why: CacheError, begin: Callable[[Stock], None]
+) -> Attempt:
+    """Returns once the process has ended."""
+    say(str(Report.bypass(why)))
+    began, argv = time.monotonic(), command if isinstance(command, list) else command.argv
+    if isinstance(command, list) or not command.has_http:
+        begin(Stock(why, child := Child(argv, os.environ), None))
+        return Attempt(child.wait(), False, child.interrupted, bypass=why)
+    readiness, child = Readiness(command), Child(argv, os.environ)
+
+    def watch() -> None:
+        while not child.ended.wait(POLL_SECONDS):
+            if readiness.look():
+                return begin(Stock(why, child, round(time.monotonic() - began, 2)))
+        return None
+
+    watching, exit_code = Task(watch), child.wait()
+    watching.wait(_HANDOVER_SECONDS)
+    return Attempt(exit_code, readiness.was_ready, child.interrupted, bypass=why)
 
 
 def run_attempt(
@@ -74,12 +117,8 @@ def run_attempt(
 ) -> Attempt:
     """Returns once the process has ended. Both callbacks run on other threads."""
     launch, workspace = target.launch, target.workspace
-    key = launch.key
-    forms = {"launch": key.environment, "former_launch": (key.former or key).environment}
-    known = {"was_program": key.was_program, "ignored": launch.settings.ignored, **forms}
-    known["plugins"] = plugins(launch.installation.path)
     leftovers.set_aside(workspace, launch.stamp if plan.keeps_leftovers else None)
-    workspace.begin({"prefix": launch.installation.prefix, **known}, launch.stamp, bool(check))
+    workspace.begin(launch.for_the_hook(), launch.stamp, bool(check))
 
     def is_loading() -> bool:
         return not (child.ended.is_set() or workspace.journal.events(WeightsLoaded))
@@ -118,13 +157,15 @@ def run_attempt(
         handing_over.wait(_HANDOVER_SECONDS)
     restoring.cancel()
     target.clean_up()
-    return Attempt(exit_code, watched.start, child.interrupted, watched.complaint, watched.wrong)
+    was_ready = watched.start is not None
+    return Attempt(exit_code, was_ready, child.interrupted, watched.complaint, watched.wrong)
 
 
 class _Watch:
     def __init__(self, target: Target, child: Process, restorer: Restorer, launched: float) -> None:
         self._target, self._child, self._workspace = target, child, target.workspace
         self._start = partial(Start, target.launch, target.workspace, child, restorer, launched)
+        self._restorer, self._lost = restorer, set[str]()
         self._timeout = target.launch.settings.hang_timeout
         self._watchdog = Watchdog(target.workspace, child, self._timeout)
         self._heartbeat = Heartbeat(target.launch.began)
@@ -133,7 +174,13 @@ class _Watch:
         builds = compilers.Watcher(self._workspace, self._child)
         while True:
             has_ended = self._child.ended.wait(POLL_SECONDS)  # a program may answer and end at once
-            if moment := self._target.ready_at(self._child):
+            moment = self._target.ready_at(self._child)
+            if self._has_lost_its_gate() and check and not self._target.launch.settings.is_prewarm:
+                why = (
+                    "could not hold its requests during the check, which an unverified entry needs"
+                )
+                return self._stop(why, WrongAnswerError(why, None, is_proven=False))
+            if moment:
                 start = self._start(moment, self._target.can_be_asked)
                 return self._checked(start, check) if check else _Watched(start)
             if has_ended:
@@ -141,6 +188,15 @@ class _Watch:
             builds.look()
             if self._is_hung():
                 return self._stop(f"made no progress for {self._timeout:g} s")
+
+    def _has_lost_its_gate(self) -> bool:
+        """It also says, once, each feature that the hook goes without."""
+        lost = self._workspace.journal.events(FeatureLost)
+        for message in sorted({event.message for event in lost} - self._lost):
+            self._lost.add(message)
+            say(f"going on with less: {message}")
+        entry = self._restorer.restoration.entry
+        return bool(entry and not entry.is_verified) and any(one.is_gate for one in lost)
 
     def _checked(self, start: Start, check: Check) -> _Watched:
         self._workspace.gate.move_to(Hold.CHECKING)

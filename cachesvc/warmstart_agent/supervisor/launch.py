@@ -1,20 +1,25 @@
 """What is known about a command before vLLM starts."""
 
 import math
+import os
 import shutil
 import time
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from warmstart_agent.engine import compilation_config
+from warmstart_agent.engine.child import hold_signals
 from warmstart_agent.engine.command import ServeCommand
+from warmstart_agent.engine.entry_points import INJECT_VARIABLE
 from warmstart_agent.key import LaunchKey, launch_key
+from warmstart_agent.key.edits import plugins
 from warmstart_agent.key.hardware import cpu
 from warmstart_agent.key.software import Installation, is_cpu_build
 from warmstart_agent.key.weights import fingerprint
-from warmstart_agent.supervisor.settings import Settings
-from warmstart_agent.supervisor.weights import Weights
+from warmstart_agent.settings import Settings
+from warmstart_agent.weights.downloads import Weights
 from warmstart_agent.workspace import Workspace, claim_workspace, default_work_dir
 from warmstart_core.formats.report import clear_report
 from warmstart_core.formats.vllm_flags import COMPILATION_CONFIG
@@ -54,6 +59,16 @@ class Launch:
         """What kernels on this disk must have been built for. A GPU's key leaves out the CPU."""
         return digest([self.key.digest, self.key.driver, cpu()])
 
+    def for_the_hook(self) -> dict[str, Any]:
+        return {
+            "prefix": self.installation.prefix,
+            "launch": self.key.environment,
+            "former_launch": (self.key.former or self.key).environment,
+            "was_program": self.key.was_program,
+            "ignored": self.settings.ignored,
+            "plugins": plugins(self.installation.path),
+        }
+
     def fingerprint(self) -> str:
         folder = self.weights.folders().get(self.command.model)
         return fingerprint(self.command, self.settings.ignored, folder)
@@ -67,9 +82,11 @@ def check_program(program: str) -> None:
         raise CommandError(f"command not found: {program}", ExitCode.COMMAND_NOT_FOUND)
 
 
-def checked(settings: Settings) -> Settings:
-    """Less a report that cannot be written, which is no reason not to serve."""
+def take_over(settings: Settings) -> Settings:
+    """As the process that vLLM runs below. Less a report that cannot be written."""
     check_program(settings.argv[0])
+    hold_signals()
+    os.environ.pop(INJECT_VARIABLE, None)
     try:
         if settings.report:
             clear_report(settings.report)

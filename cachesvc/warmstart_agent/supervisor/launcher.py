@@ -19,7 +19,7 @@ from warmstart_agent.engine.entry_points import (
     server_head,
 )
 from warmstart_agent.engine.processes import command_of, is_inner_agent
-from warmstart_agent.supervisor.settings import Settings
+from warmstart_agent.settings import Settings
 from warmstart_agent.workspace import booted
 from warmstart_core.util.errors import CacheError, Reason, cause
 from warmstart_core.util.files import write_json
@@ -67,7 +67,7 @@ class Notes:
 
     @property
     def program(self) -> ProgramIdentity | None:
-        """The first release filed what a Python launcher's server compiled under this."""
+        """A Python launcher, under whose name legacy/keys.py looks for its server's entry."""
         with suppress(OSError, ValueError, TypeError):
             return ProgramIdentity(**json.loads((self._folder / _PROGRAM).read_bytes()))
         return None

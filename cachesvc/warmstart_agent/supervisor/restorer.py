@@ -11,7 +11,7 @@ from warmstart_agent.supervisor.launch import Launch
 from warmstart_agent.transfer.by_signature import SignatureLookup
 from warmstart_agent.transfer.explain_miss import Explanation, explain_absence
 from warmstart_agent.transfer.restore import Restoration, look_up, mix_in, restore
-from warmstart_agent.workspace import Files, Workspace, leftovers
+from warmstart_agent.workspace import Workspace, leftovers
 from warmstart_agent.workspace.borrowing import borrow
 from warmstart_agent.workspace.journal import (
     EntryRestored,
@@ -20,6 +20,7 @@ from warmstart_agent.workspace.journal import (
     WeightsLoaded,
 )
 from warmstart_agent.workspace.kinds import INDUCTOR, KINDS, TRITON
+from warmstart_agent.workspace.ledger import LEFT_OVER
 from warmstart_core.formats.manifest import Manifest
 from warmstart_core.store import ANSWER_SECONDS, Store
 from warmstart_core.store.entries import check_not_a_pods
@@ -56,7 +57,6 @@ class Restorer:
         self._lock = threading.Lock()
         self._restoration, self._has_found = Restoration(), False
         self._absence: Task[Explanation] | None = None
-        self.leftovers: Files = {}
 
     @property
     def restoration(self) -> Restoration:
@@ -146,8 +146,8 @@ class Restorer:
         # A verdict may be about the very kernels that we would build again.
         if miss and miss.reason is Reason.QUARANTINED and not self.plan.follows_a_kill:
             shutil.rmtree(workspace.kept, ignore_errors=True)
-        self.leftovers = leftovers.bring_back(workspace, launch.stamp)
-        if count := sum(map(len, self.leftovers.values())):
+        leftovers.bring_back(workspace, launch.stamp)
+        if count := sum(map(len, workspace.ledger.of(LEFT_OVER).values())):
             workspace.journal.record(LeftoversUsed(count))
         kinds = workspace.kernel_kinds
         if launch.settings.is_prewarm:  # its entry should be whole, unless that needs a download

@@ -6,31 +6,46 @@ import time
 from abc import ABC, abstractmethod
 
 from warmstart_agent.engine.child import Child, Parent, Process
-from warmstart_agent.engine.client import Endpoint, remove_dead_socket
+from warmstart_agent.engine.client import Readiness, remove_dead_socket
 from warmstart_agent.engine.command import ServeCommand
 from warmstart_agent.engine.entry_points import LATER_VARIABLES
+from warmstart_agent.supervisor.ladder import Kind
 from warmstart_agent.supervisor.launch import Launch
 from warmstart_agent.workspace import Workspace
 from warmstart_agent.workspace.journal import (
     Answered,
+    Asked,
     EngineBuilt,
+    Failed,
     Listening,
+    RestoreNeeded,
     WarmedUp,
     WeightsBegun,
 )
 from warmstart_agent.workspace.kinds import BYTECODE, CACHING_DEFAULTS, bytecode
 
 _PROBE_SECONDS = 2  # from listening to answering
+_BAD_ARGUMENTS, _BY_A_SIGNAL = 2, 128
 
 
 class Target(ABC):
     """For one attempt. Only the thread that watches it asks whether it is ready."""
 
     is_only_vllm = True  # then a start that makes no progress is a hang
+    is_ours_to_start = True
     can_be_asked = False  # once it is ready
 
     def __init__(self, launch: Launch, workspace: Workspace) -> None:
         self.launch, self.workspace = launch, workspace
+
+    @staticmethod
+    def kind(command: ServeCommand) -> Kind:
+        return Kind.NODE if command.spans_nodes else Kind.SERVER
+
+    @staticmethod
+    def is_at_fault(workspace: Workspace, exit_code: int | None) -> bool:
+        """Whether less of Warmstart might mend a failure. There is no code if it was stopped."""
+        return exit_code != _BAD_ARGUMENTS
 
     def start(self, may_stream: bool) -> Process:
         """`may_stream` lets vLLM begin to load its weights before they have all come."""
@@ -59,18 +74,14 @@ class Server(Target):
 
     def __init__(self, launch: Launch, workspace: Workspace) -> None:
         super().__init__(launch, workspace)
-        self.clean_up()
-        self._endpoint = Endpoint(launch.command)
-        # If the port answers already, that is another server; ours is up once it has not.
-        self._port_was_free = not self._endpoint.is_healthy()
+        self._readiness = Readiness(launch.command)
 
     def ready_at(self, child: Process) -> float | None:
         if child.ended.is_set():
             return None
-        if not (healthy := self._endpoint.is_healthy()):
-            self._port_was_free = True
+        self.can_be_asked = self._readiness.look()
+        if not self._readiness.is_answered:
             self.workspace.note_unready()
-        self.can_be_asked = healthy and self._port_was_free
         is_ready = self.can_be_asked or self._serves_out_of_reach(child)
         return time.monotonic() if is_ready else None
 
@@ -97,6 +108,22 @@ class Program(Target):
 
     is_only_vllm = False
 
+    @staticmethod
+    def kind(command: ServeCommand) -> Kind:
+        return Kind.PROGRAM
+
+    @staticmethod
+    def is_at_fault(workspace: Workspace, exit_code: int | None) -> bool:
+        """Not if it failed before vLLM began, in its own code, or beside an idle engine."""
+        events = workspace.journal.events
+        if not events(RestoreNeeded):
+            return False
+        if exit_code is None or exit_code > _BY_A_SIGNAL:
+            return True
+        origins = {event.origin for event in events(Failed)}
+        is_idle = _warm_at(workspace) is not None and not events(Asked)
+        return Failed.ENGINE in origins or not (is_idle or origins == {Failed.PROGRAM})
+
     def environment(self) -> dict[str, str]:
         """The caches move only once it imports vLLM: any other program keeps its own."""
         hooked = self.workspace.hooked(os.environ)
@@ -115,6 +142,8 @@ class Program(Target):
 
 class RunningProgram(Program):
     """One that started this agent as it imported vLLM, and waits for a line of variables."""
+
+    is_ours_to_start = False
 
     def start(self, may_stream: bool) -> Process:
         program = Parent(os.getppid())

@@ -7,9 +7,10 @@ from functools import partial
 from warmstart_agent.transfer.download import fetched
 from warmstart_agent.transfer.pack import Draft, Packed, listing, pack_files, worth_keeping
 from warmstart_agent.transfer.restore import Restoration, mix_in
-from warmstart_agent.workspace import Files, Workspace, process_tree
+from warmstart_agent.workspace import Workspace, process_tree
 from warmstart_agent.workspace.artifacts import Artifact
 from warmstart_agent.workspace.kinds import GRAPHS
+from warmstart_agent.workspace.ledger import TAKEN, Files
 from warmstart_core.formats import archive
 from warmstart_core.formats.manifest import SERVED, Blob, Manifest, Origin
 from warmstart_core.formats.report import now
@@ -28,7 +29,6 @@ class Additions:
         self._names = dict(restoration.names)  # in each blob that we have seen
         self._restored = restoration.names
         self._ours = set(restoration.names)  # the blobs whose files the workspace has
-        self.taken: Files = {}  # from other replicas
 
     def note_published(self, draft: Draft) -> None:
         self._names |= draft.names
@@ -114,13 +114,9 @@ class Additions:
         """Or replicas would each replace the kernels that the others had added."""
         blobs = [b for b in parent.blobs if b.kind in whole and b.sha256 not in self._ours]
         if blobs:
-            before = self._workspace.inventory()
-            found = mix_in(
-                self._store, replace(parent, blobs=blobs), self._workspace, self._timeout
-            )
+            part = replace(parent, blobs=blobs)
+            found = mix_in(self._store, part, self._workspace, self._timeout, source=TAKEN)
             self._ours |= found.names.keys()
-            for kind, files in found.files.items():
-                self.taken.setdefault(kind, set()).update(files - before[kind])
 
     def _names_in(self, parent: Manifest, blob: Blob, new: set[str]) -> set[str]:
         """A replica that met the same kernels has listed the same names, which saves a download."""

@@ -54,7 +54,6 @@ class SignatureLookup:
         old = self._so_far
         self._so_far = replace(
             new,
-            files={kind: old.files.get(kind, set()) | names for kind, names in new.files.items()},
             seconds=old.seconds + time.monotonic() - began,
             names=old.names | new.names,
             origins=old.origins + new.origins,

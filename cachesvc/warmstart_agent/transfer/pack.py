@@ -12,10 +12,11 @@ from typing import Any
 from warmstart_agent.engine.answers import Answers
 from warmstart_agent.key import LaunchKey
 from warmstart_agent.key.hardware import cpu
-from warmstart_agent.workspace import Files, Workspace, process_tree
+from warmstart_agent.workspace import Workspace, process_tree
 from warmstart_agent.workspace.artifacts import Artifact
 from warmstart_agent.workspace.journal import GraphDone, Unpublishable
 from warmstart_agent.workspace.kinds import GRAPHS, INDUCTOR, ninja
+from warmstart_agent.workspace.ledger import Files
 from warmstart_core.formats import archive, layout
 from warmstart_core.formats.manifest import MAX_ORIGINS, SERVED, Blob, Graph, Manifest, Origin
 from warmstart_core.formats.phases import Phases

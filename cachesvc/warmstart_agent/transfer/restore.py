@@ -11,8 +11,9 @@ from typing import BinaryIO
 
 from warmstart_agent.key.hardware import cpu
 from warmstart_agent.transfer.download import download
-from warmstart_agent.workspace import Files, Workspace
+from warmstart_agent.workspace import Workspace
 from warmstart_agent.workspace.kinds import BYTECODE, GRAPHS, READ_BEFORE_WEIGHTS, Kind
+from warmstart_agent.workspace.ledger import RESTORED
 from warmstart_core.formats import archive
 from warmstart_core.formats.manifest import Blob, Manifest, Origin
 from warmstart_core.store import ANSWER_SECONDS, Store
@@ -24,11 +25,10 @@ from warmstart_core.util.log import megabytes
 
 @dataclass(frozen=True)
 class Restoration:
-    """An entry and its files, or the reason that there is none."""
+    """An entry, or the reason that there is none."""
 
     entry: Manifest | None = None
     miss: CacheError | None = None
-    files: Files = field(default_factory=dict)
     seconds: float = 0.0
     names: dict[str, set[str]] = field(default_factory=dict)  # in each blob, by its digest
     origins: list[Origin] = field(default_factory=list)  # of every entry that gave files
@@ -92,12 +92,18 @@ def restore(
 
 
 def _remove(workspace: Workspace, kinds: Iterable[str]) -> None:
+    workspace.ledger.forget(RESTORED)
     for name in kinds:
         shutil.rmtree(workspace.root / workspace.kinds[name].directory, ignore_errors=True)
 
 
 def mix_in(
-    store: Store, entry: Manifest, workspace: Workspace, timeout: float, fills_empty: bool = False
+    store: Store,
+    entry: Manifest,
+    workspace: Workspace,
+    timeout: float,
+    fills_empty: bool = False,
+    source: str = RESTORED,
 ) -> Restoration:
     """Add what a workspace that is in use can take of an entry. Raises CacheError."""
     check_cpu(entry)
@@ -107,7 +113,9 @@ def mix_in(
         if kind.mixes or (fills_empty and not kind.files(workspace.root))
     }
     try:
-        return replace(_bring_in(store, entry, workspace, kinds, timeout), is_late=True)
+        return replace(
+            _bring_in(store, entry, workspace, kinds, timeout, source=source), is_late=True
+        )
     except (OSError, ValueError, LookupError) as error:
         raise _unpacking_failed(workspace, error) from None
 
@@ -131,8 +139,9 @@ def _bring_in(
     kinds: Mapping[str, Kind],
     timeout: float,
     in_stages: bool = False,
+    source: str = RESTORED,
 ) -> Restoration:
-    began, names, files = time.monotonic(), {}, {}
+    began, names = time.monotonic(), {}
     first = {name: kinds[name] for name in READ_BEFORE_WEIGHTS if in_stages}
     later = {name: kind for name, kind in kinds.items() if name not in first}
     staging = workspace.staging / uuid.uuid4().hex
@@ -149,14 +158,14 @@ def _bring_in(
         _check_room(blobs, staging)
         if first:
             download(store, entry.id, [one for one in blobs if one.kind in first], staging, unpack)
-            files.update(_install(staging, workspace, first))
+            _install(staging, workspace, first, source)
             workspace.restoring_first.unlink(missing_ok=True)
         download(store, entry.id, [one for one in blobs if one.kind in later], staging, unpack)
 
     try:
         within(timeout, "the download", stage)
-        files.update(_install(staging, workspace, later))
-        return Restoration(entry, None, files, time.monotonic() - began, names, entry.lineage)
+        _install(staging, workspace, later, source)
+        return Restoration(entry, None, time.monotonic() - began, names, entry.lineage)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
@@ -169,19 +178,16 @@ def _check_room(blobs: list[Blob], staging: Path) -> None:
         raise OSError(f"it needs {megabytes(needed)}, and {megabytes(disk.free)} are free")
 
 
-def _install(staging: Path, workspace: Workspace, kinds: Mapping[str, Kind]) -> Files:
+def _install(staging: Path, workspace: Workspace, kinds: Mapping[str, Kind], source: str) -> None:
     """Graphs come last, since the hook takes one as a sign that its kernels are there."""
-    files = {}
     for kind in sorted(kinds.values(), key=lambda kind: kind is GRAPHS):
         checkpoint()
         staged, target = staging / kind.directory, workspace.root / kind.directory
         if kind.before_installing and staged.exists():
             kind.before_installing(staged, target)
-        files[kind.name] = kind.files(staging)
-        if files[kind.name]:
-            workspace.disown({kind.name: files[kind.name]})
+        if files := kind.files(staging):
+            workspace.ledger.note(source, {kind.name: files})
             _move_missing(staged, target)
-    return files
 
 
 def _move_missing(source: Path, target: Path) -> None:

@@ -3,7 +3,6 @@
 import atexit
 import fcntl
 import itertools
-import json
 import os
 import shutil
 import socket
@@ -26,14 +25,13 @@ from warmstart_agent.workspace.kinds import (
     of_the_driver,
     of_the_users,
 )
+from warmstart_agent.workspace.ledger import LINKED, Files, Ledger
 from warmstart_core.util.errors import CacheError, Reason, cause
 from warmstart_core.util.files import check_writable, write_json
 
 _BOOT = Path(__file__).parents[1] / "hook" / "boot"
 _JOURNAL = "journal.jsonl"
 _LOCAL_FILE_SYSTEMS = ("btrfs", "ext4", "overlay", "tmpfs", "xfs", "zfs")
-
-Files = dict[str, set[str]]  # by kind
 
 
 class Workspace:
@@ -55,9 +53,7 @@ class Workspace:
         self.journal = Journal(self.root / _JOURNAL)
         self.gate = Gate(self.root)
         self.stamp = self.root / "stamp"  # what its kernels were built for
-        self._disowned = slot / "disowned.jsonl"
-        self._copies: dict[str, dict[str, int]] = {}  # of the user's files, with their times
-        self._links: Files = {}
+        self.ledger = Ledger(slot / "disowned.jsonl", self.stamp)
         # Outside `root`, so that these outlive a reset.
         self.history = slot / "history.json"  # of the attempts that failed
         self.kept = slot / "kept"
@@ -69,9 +65,9 @@ class Workspace:
 
     def reset(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
-        self._disowned.unlink(missing_ok=True)
+        self.ledger.clear()
         self.root.mkdir(mode=0o700)
-        self.journal, self._copies, self._links = Journal(self.root / _JOURNAL), {}, {}
+        self.journal = Journal(self.root / _JOURNAL)
 
     def begin(self, launch: dict[str, Any], stamp: str, holds_requests: bool) -> None:
         with _usable(self.slot.parent):
@@ -98,7 +94,7 @@ class Workspace:
 
     def files(self, kind: Kind) -> set[str]:
         """Less what is borrowed from the user's folders, unless it has been built again here."""
-        found, copies = kind.files(self.root), self._copies.get(kind.name, {})
+        found, copies = kind.files(self.root), self.ledger.copied_at.get(kind.name, {})
         root, same = self.root / kind.directory, found & copies.keys()
         untouched = {name for name in same if (root / name).stat().st_mtime_ns == copies[name]}
         if outputs := kind.rebuilt_in_place:  # a build is ours or the user's as a whole
@@ -113,32 +109,10 @@ class Workspace:
 
     def unfit(self, kind: Kind) -> dict[str, str]:
         """What no entry can carry, and why."""
-        links = self._links.get(kind.name, set())
+        links = self.ledger.of(LINKED).get(kind.name, set())
         return {
             name: why for name, why in kind.survey(self.root).unfit.items() if name not in links
         }
-
-    def note_borrowed(self, kind: Kind, copies: dict[str, int], links: set[str]) -> None:
-        self._copies.setdefault(kind.name, {}).update(copies)
-        self._links.setdefault(kind.name, set()).update(links)
-        self.disown({kind.name: set(copies)})
-
-    def disown(self, files: Files) -> None:
-        """No later start may keep these: they are an entry's, and share its fate, or the user's."""
-        try:
-            with self._disowned.open("a") as file:
-                print(json.dumps({kind: list(names) for kind, names in files.items()}), file=file)
-        except OSError:
-            with suppress(OSError):
-                self.stamp.unlink()
-
-    def disowned(self) -> Files:
-        found: Files = {}
-        with suppress(FileNotFoundError, ValueError):  # a kill can only have cut the last line
-            for line in self._disowned.read_bytes().splitlines():
-                for kind, names in json.loads(line).items():
-                    found.setdefault(kind, set()).update(names)
-        return found
 
     def rebuilt(self, kind: Kind, restored: set[str]) -> set[str]:
         """Restored files have their old times, and the launch's file is as old as this start."""

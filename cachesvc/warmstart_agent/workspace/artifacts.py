@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from warmstart_agent.legacy.files import was_sealed_too_soon
 from warmstart_core.util.digests import digest
 from warmstart_core.util.files import write_json
 
@@ -42,8 +43,7 @@ class Artifact:
     def sealed(graphs: Path, stem: str = "*") -> list["Artifact"]:
         """Newest first."""
         found = (Artifact(record.parent) for record in graphs.glob(f"{stem}.*/{_RECORD}"))
-        # The first release sealed before vLLM saved the function, which could still fail.
-        whole = (one for one in found if one.function.exists() or not one.facts.exists())
+        whole = (one for one in found if not was_sealed_too_soon(one.function, one.facts))
         return sorted(whole, key=lambda artifact: -artifact.record()["created"])
 
     @property

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from warmstart_agent.workspace import Workspace
 from warmstart_agent.workspace.kinds import Kind, ninja
+from warmstart_agent.workspace.ledger import COPIED, LINKED
 from warmstart_core.util.deadline import checkpoint
 from warmstart_core.util.ownership import is_open_to_all
 from warmstart_core.util.user_dirs import user_cache_dir
@@ -79,7 +80,9 @@ def _borrow_folder(workspace: Workspace, kind: Kind, source: Path) -> None:
         for name in copies:
             with suppress(OSError):
                 copies[name] = (root / name).stat().st_mtime_ns
-        workspace.note_borrowed(kind, copies, links)
+        workspace.ledger.copied_at.setdefault(kind.name, {}).update(copies)
+        workspace.ledger.note(COPIED, {kind.name: copies})
+        workspace.ledger.note(LINKED, {kind.name: links})
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -129,7 +129,15 @@ class EngineBuilt(Event):
 
 @dataclass
 class Failed(Event):
+    # The engine logged it; or it was not caught, and came through vLLM or from elsewhere.
+    ENGINE, VLLM, PROGRAM = "engine", "vllm", "program"
+
     error: str
+    origin: str = VLLM
+
+
+class Asked(Event):
+    """One of a program's engines has its first request."""
 
 
 class Answered(Event):
@@ -164,6 +172,7 @@ class Unsupported(Event):
 @dataclass
 class FeatureLost(Event):
     message: str
+    is_gate: bool = False  # requests are then not held during the check
 
 
 E = TypeVar("E", bound=Event)

@@ -6,14 +6,15 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-from warmstart_agent.workspace import Files, Workspace
+from warmstart_agent.workspace import Workspace
 from warmstart_agent.workspace.kinds import INDUCTOR
+from warmstart_agent.workspace.ledger import LEFT_OVER, Files
 
 _ELF_HEADER = struct.Struct("<4s36xQ10xHH")  # the magic; the section table's place, step and length
 
 
 def finished(workspace: Workspace) -> Files:
-    foreign, found = workspace.disowned(), {}
+    foreign, found = workspace.ledger.not_ours(), {}
     for kind in workspace.kernel_kinds:
         root = (workspace.root / kind.directory).resolve()
         found[kind.name] = {
@@ -38,7 +39,7 @@ def set_aside(workspace: Workspace, stamp: str | None) -> None:
                     _move(workspace.root / folder / name, workspace.kept / stamp / folder / name)
 
 
-def bring_back(workspace: Workspace, stamp: str) -> Files:
+def bring_back(workspace: Workspace, stamp: str) -> None:
     """After the restore, since an entry's files go first."""
     taken: Files = {}
     with suppress(OSError):
@@ -50,7 +51,7 @@ def bring_back(workspace: Workspace, stamp: str) -> Files:
                     _move(source / name, target / name)
                     taken.setdefault(kind.name, set()).add(name)
     shutil.rmtree(workspace.kept, ignore_errors=True)
-    return taken
+    workspace.ledger.note(LEFT_OVER, taken)
 
 
 def _is_ours(folder: Path) -> bool:

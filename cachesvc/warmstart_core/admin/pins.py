@@ -4,6 +4,7 @@ import json
 
 from warmstart_core.formats import layout
 from warmstart_core.formats.manifest import NAMESPACE
+from warmstart_core.legacy import pins_name
 from warmstart_core.store.bucket import Bucket, reaching, read_small, write_small
 from warmstart_core.util.digests import digest
 from warmstart_core.util.errors import CacheError, Reason
@@ -33,8 +34,7 @@ def write_pins(bucket: Bucket, cluster: str, operator: str, data: bytes) -> None
     pins, name = decode_pins(data), layout.PINS + digest([cluster, operator])[:32]
     if read_small(bucket, name) != data:
         write_small(bucket, name, data)
-        # Earlier releases named the file without the cluster. A holder shows whose it is.
-        earlier = layout.PINS + digest(operator)[:32]
+        earlier = layout.PINS + pins_name(operator)  # only a holder shows that it is this cluster's
         if pins & decode_pins(read_small(bucket, earlier) or b"{}"):
             with reaching(bucket):
                 bucket.delete(earlier)

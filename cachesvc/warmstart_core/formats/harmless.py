@@ -1,14 +1,10 @@
-"""What no release's launch key has, and why. The agent's key/harmless.py adds to it.
-
-The operator goes by these alone, since a resource may keep the agent of any release.
-"""
+"""The arguments and variables that cannot change compiled code, and why."""
 
 import re
 from collections.abc import Mapping
 from fnmatch import translate
 
-# Arguments of `vllm serve`. The hook also leaves the config fields of these names out of vLLM's
-# own hash, so name them exactly.
+# Arguments of `vllm serve`.
 ARGUMENTS = {
     "where the server and its ranks listen": """
         host port uds grpc-port root-path master-addr master-port data-parallel-address
@@ -25,7 +21,8 @@ ARGUMENTS = {
     "time-outs": """
         shutdown-timeout distributed-timeout-seconds cpu-distributed-timeout-seconds
         sse-keep-alive-interval dp-supervisor-probe-interval-s dp-supervisor-probe-timeout-s
-        dp-supervisor-probe-failure-threshold""",
+        dp-supervisor-probe-failure-threshold data-parallel-coordinator-startup-timeout-seconds
+        watchdog-config""",
     "the name in the API": "served-model-name",
     "limits that only accept or refuse a request": """
         max-logprobs max-num-queued-reqs max-num-queued-tokens allowed-local-media-path
@@ -39,6 +36,21 @@ ARGUMENTS = {
     "sampling defaults, applied after the model has run": """
         generation-config override-generation-config""",
     "where weights are downloaded to": "download-dir",
+    "adapters are loaded into slots, which other flags size": "lora-modules max-cpu-loras",
+    "where events are sent, and under which topic": "kv-events-config ec-events-config",
+    "which devices and cores are used; the graph signature has the device's model and index": """
+        device-ids numa-bind-nodes numa-bind-cpus""",
+    "addresses and names that differ in every pod": """
+        headless-client-handshake-address mm-shm-cache-buffer-name tool-server fingerprint-value""",
+    "further metrics and traces": """
+        collect-detailed-traces kv-cache-metrics kv-cache-metrics-sample enable-mfu-metrics
+        cudagraph-metrics per-request-spec-decode-metrics jit-monitor-verbose""",
+    "how requests and responses are worded": """
+        reasoning-parser reasoning-effort-map tool-strict-level fingerprint-mode cohere-format
+        cohere-is-reasoning-model anthropic-disabled-thinking-effort max-tokenize-tokens""",
+    "how the weights are read, and the order in which requests run": """
+        safetensors-load-strategy safetensors-prefetch-num-threads safetensors-prefetch-block-size
+        shuffle-safetensors-files scheduling-policy""",
 }
 
 VARIABLES = {
@@ -70,6 +82,19 @@ VARIABLES = {
         VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB""",
     "how many cores do the work, and which; kernels take the thread count when they run": """
         VLLM_CPU_OMP_THREADS_BIND VLLM_CPU_NUM_OF_RESERVED_CPU TORCHINDUCTOR_COMPILE_THREADS""",
+    "how HAMi, Volcano and MPS share a GPU; limits on its memory or its cores still count": """
+        CUDA_DEVICE_MEMORY_SHARED_CACHE CUDA_DEVICE_SM_LIMIT* CUDA_OVERSUBSCRIBE CUDA_TASK_PRIORITY
+        CUDA_DISABLE_CONTROL CUDA_MPS_*_DIRECTORY CUDA_MPS_CLIENT_PRIORITY""",
+    "it names each device by its id, and vLLM does not see the limit": """
+        CUDA_MPS_PINNED_DEVICE_MEM_LIMIT""",
+    "addresses, names and places that differ in every pod": """
+        VLLM_*_IP VLLM_*_ADDR VLLM_*_ADDRESS VLLM_*_URL VLLM_*_ENGINE_ID VLLM_RAY_BUNDLE_INDICES
+        VLLM_OBJECT_STORAGE_SHM_BUFFER_NAME VLLM_GPU_NIC_PCIE_MAPPING TORCHELASTIC_*
+        *_PORT_[0-9]*_SCTP*""",
+    "where dumps and profiles are written": """
+        CUDA_COREDUMP_* CUDA_LOG_FILE TORCH_NCCL_DEBUG_INFO_* TORCH_FR_* TORCH_TRACE
+        VLLM_TORCH_PROFILER_DIR FLASHINFER_LOGDEST""",
+    "where adapters come from": "VLLM_ALLOW_RUNTIME_LORA_UPDATING VLLM_LORA_RESOLVER_*",
 }
 
 

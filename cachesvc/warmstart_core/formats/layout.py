@@ -9,7 +9,6 @@ PINS = f"{ROOT}_pins/"  # no namespace has an underscore
 
 MANIFEST = "manifest.json"
 MANIFEST_SIGNATURE = "signature"
-QUARANTINE = "quarantine.json"
 USED = "used"
 SUCCEEDS = "succeeds"
 

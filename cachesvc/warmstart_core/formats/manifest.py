@@ -6,7 +6,7 @@ import uuid
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from warmstart_core.util.digests import digest
+from warmstart_core.legacy import origin_of
 from warmstart_core.util.errors import CacheError, Reason, cause
 from warmstart_core.util.records import from_json
 
@@ -136,9 +136,7 @@ class Manifest:
 
     @property
     def lineage(self) -> list[Origin]:
-        """The first release named no origins, but hands down its cold start's times unchanged."""
-        name = digest(self.cold_phases)[:32] if self.cold_phases else self.id
-        return self.origins or [Origin(name, self.launch_key)]
+        return self.origins or [Origin(origin_of(self.id, self.cold_phases), self.launch_key)]
 
     @property
     def related_keys(self) -> list[str]:

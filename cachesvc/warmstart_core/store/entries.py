@@ -1,13 +1,12 @@
 """A namespace's entries in a bucket, and the order of writes. See docs/reference/format.md."""
 
-import json
-import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol
 
+from warmstart_core import legacy
 from warmstart_core.formats import layout
 from warmstart_core.formats.manifest import ENTRY_ID, SHA256, Blob, Manifest, holds_weights
 from warmstart_core.formats.weights import of_commit
@@ -223,15 +222,7 @@ class BucketStore:
 
     def refuse_quarantined(self, entry: Manifest) -> None:
         self.verdicts.check(entry)
-        data = self._read(entry.id, layout.QUARANTINE)
-        if data is None:
-            return
-        try:
-            note = json.loads(data)
-            expired, why = note["until"] < time.time(), note["why"]
-        except (ValueError, TypeError, KeyError, RecursionError):
-            expired, why = False, "its note is unreadable"
-        if not expired:
+        if why := legacy.quarantined_for(self._read(entry.id, legacy.QUARANTINE_NOTE)):
             raise CacheError(Reason.QUARANTINED, f"entry {entry.id} is quarantined: {why}")
 
     def _name(self, entry_id: str, part: str) -> str:

@@ -44,6 +44,7 @@ class Reason(StrEnum):
     UNSUPPORTED_VLLM = "UnsupportedVllm"
     HOOKED_START_FAILED = "HookedStartFailed"
     WORK_DIR_UNUSABLE = "WorkDirUnusable"
+    START_FAILED = "StartFailed"
     AGENT_FAILED = "AgentFailed"
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from warmstart_core.util.errors import CacheError, CommandError, cause
 from warmstart_core.util.files import read_text
 from warmstart_core.util.user_dirs import user_config_dir
+from warmstart_net.tls import Certificate
 from warmstart_server.backends.kube import Kube
 from warmstart_server.security.access import AllowAll, Authenticator
 from warmstart_server.security.cluster_keys import ClusterKeys
 from warmstart_server.security.signing import Keyring, make_key_file
-from warmstart_server.security.tls import Certificate
 from warmstart_server.security.token_file import OwnerToken, TokenFile
 from warmstart_server.security.token_review import TokenReview
 

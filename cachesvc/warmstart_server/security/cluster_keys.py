@@ -8,8 +8,8 @@ import base64
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from warmstart_net.certificates import Pair, current_ca, current_server
 from warmstart_server.backends.kube import ConflictError, Kube
-from warmstart_server.security.certificates import Pair, current_ca, current_server
 from warmstart_server.security.signing import new_key
 
 _SIGNING_KEYS, _CA = "signing-keys", "ca.pem"

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from devkit.local import peak_mebibytes
 from warmstart_agent.engine.hub_models import HubModel
-from warmstart_agent.transfer.weights.fetch import Fetch
-from warmstart_agent.transfer.weights.hub import Hub
-from warmstart_agent.transfer.weights.lookup import find
-from warmstart_agent.transfer.weights.sources import Sources
+from warmstart_agent.weights.fetch import Fetch
+from warmstart_agent.weights.hub import Hub
+from warmstart_agent.weights.lookup import find
+from warmstart_agent.weights.sources import Sources
 from warmstart_core.store.address import open_store
 
 if __name__ == "__main__":

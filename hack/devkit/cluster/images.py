@@ -30,9 +30,9 @@ class Images:
         self._scratch, self._load = scratch, load
         self._tag = uuid.uuid4().hex[:12]  # a user's cluster may hold an earlier run's images
 
-    def warmstart(self) -> str:
+    def warmstart(self, checkout: Path = ROOT, name: str = "") -> str:
         """From images/Dockerfile, on this machine's Python and the wheels of hack/setup."""
-        name, base, built = self._name("vllm-warmstart"), *self._archives("base", "built")
+        name, base, built = name or self._name("vllm-warmstart"), *self._archives("base", "built")
         write_image(python_files(), self._name("python"), _PATH, base)
         storage = self._scratch / "buildah"
         buildah = (
@@ -46,9 +46,9 @@ class Images:
                 *buildah,
                 "build",
                 *offline_build_options(base),
-                f"--file={ROOT / 'images/Dockerfile'}",
+                f"--file={checkout / 'images/Dockerfile'}",
                 f"--tag={name}",
-                ROOT,
+                checkout,
             )
             run(*buildah, "push", name, f"docker-archive:{built}:{name}")
         finally:

@@ -13,7 +13,7 @@ from warmstart_core.store.http import HttpClient
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_core.util.periodic import Periodic
 from warmstart_operator.kube.work_queue import Key
-from warmstart_operator.model import next_job, weights
+from warmstart_operator.model import pool, weights
 from warmstart_operator.model.job_result import State
 from warmstart_operator.model.starts import Start
 from warmstart_operator.model.state import Revision
@@ -61,8 +61,7 @@ class CacheWatch:
         own = [one for one in starts if one.holder == holder and one.began > warm_since]
         if why := _lost(revision, watched.keys) or _missed(own):
             revision.pools = [
-                next_job.gone_cold(one, *why, now) if one.state is State.WARM else one
-                for one in pools
+                pool.gone_cold(one, *why, now) if one.state is State.WARM else one for one in pools
             ]
 
     def _look(self) -> None:
@@ -87,12 +86,12 @@ def _lost(revision: Revision, keys: dict[str, bool] | None) -> tuple[str, str] |
     before = keys if revision.warm_keys is None else revision.warm_keys
     revision.warm_keys = sorted(key for key in keys if keys[key])
     if lost := sorted(set(before) - set(revision.warm_keys)):
-        return next_job.ENTRY_LOST, f"launch key {lost[0][:12]} has lost its entry"
+        return pool.ENTRY_LOST, f"launch key {lost[0][:12]} has lost its entry"
     return None
 
 
 def _missed(starts: list[Start]) -> tuple[str, str] | None:
     for start in starts:
         if start.report.outcome is Outcome.MISS and start.report.reason in _A_PREWARM_MENDS:
-            return next_job.PODS_MISS, f"pod {start.pod} found no entry: {start.message}"
+            return pool.PODS_MISS, f"pod {start.pod} found no entry: {start.message}"
     return None

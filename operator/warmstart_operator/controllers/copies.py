@@ -8,7 +8,7 @@ from contextlib import suppress
 from warmstart_core.util.periodic import Periodic
 from warmstart_operator.kube.client import ApiError, Cluster
 from warmstart_operator.model import names
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.spec import Object
 
 _TRUST_SECONDS = 10  # a namespace's resources share one look
 _FOLLOW_SECONDS = 10

@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 from warmstart_core.formats.report import Outcome, Report
 from warmstart_core.util.errors import Reason
 from warmstart_core.util.text import printable
-from warmstart_operator.build.status import Condition
 from warmstart_operator.kube.client import ApiError, Cluster
+from warmstart_operator.manifests.status import Condition
 from warmstart_operator.model import names, pod_status
-from warmstart_operator.model.resource import Object, Resource
+from warmstart_operator.model.resource import Resource
+from warmstart_operator.model.spec import Object
 
 _log = logging.getLogger(__name__)
 

@@ -2,12 +2,12 @@
 
 import logging
 
-from warmstart_operator.build import jobs
-from warmstart_operator.build.children import SERVE
 from warmstart_operator.kube.owned import OwnedObjects, RefusedError
+from warmstart_operator.manifests import jobs
+from warmstart_operator.manifests.children import SERVE
 from warmstart_operator.model import names
 from warmstart_operator.model.job_result import COMPILING, RETRYING, PoolResult
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.spec import Object
 from warmstart_operator.model.starts import image_of
 
 _log = logging.getLogger(__name__)

@@ -1,29 +1,25 @@
 """Following each labelled pod until it has reported, and telling of those that miss or never do."""
 
-import logging
 import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 from warmstart_core.formats.report import Outcome, Report
 from warmstart_core.store.http import HttpClient
-from warmstart_operator.build.injection import is_injected
 from warmstart_operator.controllers.copies import Copier
 from warmstart_operator.controllers.events import announce_miss, warn
-from warmstart_operator.controllers.start_reports import fetch_report
-from warmstart_operator.kube.client import ApiError, Cluster
-from warmstart_operator.kube.work_queue import Key, WorkQueue
+from warmstart_operator.controllers.pod_follower import STARTING, Followed, PodFollower
+from warmstart_operator.kube.client import Cluster
+from warmstart_operator.manifests.injection import is_injected
 from warmstart_operator.model import names
 from warmstart_operator.model.pod_phases import moment, ready_since
 from warmstart_operator.model.pod_status import has_ended
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.spec import Object
 
-_STARTING, _UNREPORTED = "starting", "unreported"
+_UNREPORTED = "unreported"
 # From being ready to being overdue. With no probe, a pod is ready long before its vLLM is.
 _PROBED_SECONDS, _UNPROBED_SECONDS = 30, 1800
-_SOONEST_SECONDS, _LATEST_SECONDS = 1, 600  # the second also keeps its namespace's copies fresh
 _NOT_INJECTED = (
     "the pod did not get the agent: the webhook was down or refused it, or the label came later; "
     "delete the pod to try again"
@@ -33,17 +29,10 @@ _SILENT = (
     f"or its Python needs the annotation {names.PYTHON_ANNOTATION}"
 )
 
-_log = logging.getLogger(__name__)
 
+class LabelledPods(PodFollower):
+    idle_seconds = 600  # which keeps its namespace's copies fresh
 
-@dataclass
-class _Known:
-    pod: Object
-    outcome: str = _STARTING
-    reported: int = 0
-
-
-class LabelledPods:
     def __init__(
         self,
         cluster: Cluster,
@@ -51,80 +40,54 @@ class LabelledPods:
         copiers: list[Copier],
         came_or_went: Callable[[], None],
     ) -> None:
-        self._came_or_went = came_or_went
-        self._cluster, self._client, self._copiers = cluster, client, copiers
-        self._pods: dict[Key, _Known] = {}
-        self._queue = WorkQueue(self._follow)
+        super().__init__(cluster, client)
+        self._copiers, self._came_or_went = copiers, came_or_went
 
     def note(self, pod: Object, is_gone: bool) -> None:
-        """Call it on the event loop."""
         metadata = pod["metadata"]
-        key = (metadata["namespace"], metadata["name"])
-        if is_gone or key not in self._pods or has_ended(pod):
+        if is_gone or (metadata["namespace"], metadata["name"]) not in self._pods or has_ended(pod):
             self._came_or_went()
-        if is_gone or metadata.get("deletionTimestamp"):
-            self._pods.pop(key, None)
-            return
-        known = self._pods.get(key)
-        if known is None or known.pod["metadata"]["uid"] != metadata["uid"]:
-            known = self._pods[key] = _as_annotated(pod)
-        known.pod = pod
-        self._queue.wake(key)
+        super().note(pod, is_gone or "deletionTimestamp" in metadata)
 
     def counts(self) -> Counter[tuple[str, str]]:
         """By namespace and outcome."""
         pods = self._pods.copy().items()
-        return Counter((key[0], one.outcome) for key, one in pods if not has_ended(one.pod))
+        return Counter((key[0], one.outcome) for key, one in pods if not one.has_ended)
 
-    def _follow(self, namespace: str, name: str) -> float | None:
-        if not (known := self._pods.get((namespace, name))):
-            return None
-        pod = known.pod
+    def _meet(self, pod: Object) -> Followed:
+        """The service forgets reports, so a restarted operator goes by the pod's annotations."""
+        annotations, known = (
+            pod["metadata"].get("annotations", {}),
+            Followed(pod["metadata"]["uid"]),
+        )
+        if (outcome := annotations.get(names.OUTCOME_ANNOTATION)) in (*Outcome, _UNREPORTED):
+            known.outcome = outcome
+        with suppress(KeyError, ValueError):
+            known.reported = moment(annotations[names.REPORTED_ANNOTATION])
+        return known
+
+    def _look(self, known: Followed, pod: Object) -> int | None:
         if not is_injected(pod):
-            self._give_up(known, _NOT_INJECTED)
+            self._give_up(known, pod, _NOT_INJECTED)
             return None
         for copier in self._copiers:
-            copier.copy_to(namespace)
-        if not (started := _last_started(pod)):
-            return _LATEST_SECONDS
-        if known.reported < started:
-            report = fetch_report(self._client, namespace, pod["metadata"]["uid"])
-            if report and moment(report.time) > known.reported:
-                self._take(known, report)
-        ready, now = ready_since(pod), time.time()
-        if ready and now - ready > _grace(pod):
-            self._give_up(known, _SILENT)
-        if has_ended(pod):
-            return None
-        pause = max((now - max(started, ready or 0)) / 4, _SOONEST_SECONDS)
-        return min(pause, _LATEST_SECONDS) if known.reported < started else _LATEST_SECONDS
+            copier.copy_to(pod["metadata"]["namespace"])
+        return _last_started(pod)
 
-    def _take(self, known: _Known, report: Report) -> None:
-        known.outcome, known.reported = report.outcome, moment(report.time)
-        self._annotate(known, {names.REPORTED_ANNOTATION: report.time})
-        announce_miss(self._cluster, known.pod, known.pod["metadata"]["name"], report)
+    def _take(self, known: Followed, pod: Object, report: Report) -> None:
+        noted = {names.OUTCOME_ANNOTATION: known.outcome, names.REPORTED_ANNOTATION: report.time}
+        self._annotate(pod, noted)
+        announce_miss(self._cluster, pod, pod["metadata"]["name"], report)
 
-    def _give_up(self, known: _Known, why: str) -> None:
-        if known.outcome == _STARTING:
+    def _go_without(self, known: Followed, pod: Object) -> None:
+        if (ready := ready_since(pod)) and time.time() - ready > _grace(pod):
+            self._give_up(known, pod, _SILENT)
+
+    def _give_up(self, known: Followed, pod: Object, why: str) -> None:
+        if known.outcome == STARTING:
             known.outcome = _UNREPORTED
-            self._annotate(known, {})
-            warn(self._cluster, known.pod, "NotCached", why)
-
-    def _annotate(self, known: _Known, more: dict[str, str]) -> None:
-        """The service forgets reports, so this is what a restarted operator goes by."""
-        try:
-            self._cluster.annotate(known.pod, {names.OUTCOME_ANNOTATION: known.outcome} | more)
-        except ApiError as error:
-            _log.warning("cannot annotate pod %s: %s", known.pod["metadata"]["name"], error)
-
-
-def _as_annotated(pod: Object) -> _Known:
-    annotations, known = pod["metadata"].get("annotations", {}), _Known(pod)
-    if (outcome := annotations.get(names.OUTCOME_ANNOTATION)) in (*Outcome, _UNREPORTED):
-        known.outcome = outcome
-    with suppress(KeyError, ValueError):
-        known.reported = moment(annotations[names.REPORTED_ANNOTATION])
-    return known
+            self._annotate(pod, {names.OUTCOME_ANNOTATION: known.outcome})
+            warn(self._cluster, pod, "NotCached", why)
 
 
 def _last_started(pod: Object) -> int:

@@ -12,17 +12,15 @@ from prometheus_client import (
     Histogram,
     ProcessCollector,
     disable_created_metrics,
-    start_http_server,
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from warmstart_core.formats.phases import PHASES, POD_PHASES
 from warmstart_core.formats.report import Outcome, Report
-from warmstart_core.util.errors import CommandError, cause
 from warmstart_operator.kube.work_queue import Key
 from warmstart_operator.model.job_result import ENDINGS, PoolResult
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.spec import Object
 
 _PREWARM_BUCKETS = (30, 60, 120, 180, 300, 450, 600, 900, 1200, 1800, 3600, 7200)
 _RECONCILE_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
@@ -78,15 +76,6 @@ class Metrics:
         for reason, state in ENDINGS.items():
             self._prewarms.labels(state, reason)
             self._prewarm_duration.labels(state)
-
-    def serve(self, port: int) -> None:
-        try:
-            try:
-                start_http_server(port, "::", self.registry)  # which takes both families
-            except OSError:
-                start_http_server(port, "0.0.0.0", self.registry)
-        except OSError as error:
-            raise CommandError(f"cannot listen on port {port}: {cause(error)}") from None
 
     def reconciling(self, key: Key, reconcile: Callable[[], float | None]) -> float | None:
         began = time.monotonic()

@@ -1,10 +1,10 @@
 """The serving step of a reconcile: make the Deployment and what goes with it, or put them back."""
 
 from warmstart_core.util.digests import digest
-from warmstart_operator.build import children
-from warmstart_operator.build.merge import merged
 from warmstart_operator.kube.owned import OwnedObjects, stale_marks
-from warmstart_operator.model.resource import Object
+from warmstart_operator.manifests import children
+from warmstart_operator.manifests.merge import merged
+from warmstart_operator.model.spec import Object
 from warmstart_operator.model.state import Serving
 
 
@@ -19,7 +19,7 @@ def keep_service(owned: OwnedObjects, live: Object | None) -> None:
 def keep_budget(owned: OwnedObjects, had_one: bool) -> bool:
     """Whether there is one now."""
     resource = owned.resource
-    if not resource.spec.get("podDisruptionBudget"):
+    if not resource.spec.budget:
         if had_one:
             owned.delete("PodDisruptionBudget", resource.child_name)
         return False
@@ -58,7 +58,7 @@ def keep_deployment(
     elif serving.settled != _pair(wanted, live) or stale_marks(live, wanted):
         live = owned.replace(live, wanted)
     serving.settled, serving.seen = _pair(wanted, live), _pod_of(live)
-    serving.was_paused = owned.resource.is_paused
+    serving.was_paused = owned.resource.spec.is_paused
     return live
 
 

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from warmstart_operator.build import children, jobs, status
-from warmstart_operator.build.status import Condition, Findings
 from warmstart_operator.controllers.cache_watch import CacheWatch
 from warmstart_operator.controllers.copies import Copier
 from warmstart_operator.controllers.events import announce, announce_miss, note, warn
@@ -22,9 +20,12 @@ from warmstart_operator.kube.child_index import ChildIndex
 from warmstart_operator.kube.client import Cluster
 from warmstart_operator.kube.owned import OwnedObjects, RefusedError
 from warmstart_operator.kube.work_queue import Key
+from warmstart_operator.manifests import children, jobs, status
+from warmstart_operator.manifests.status import Condition, Findings
 from warmstart_operator.model import names, spec_digests, weights
 from warmstart_operator.model.pod_status import variable_of
-from warmstart_operator.model.resource import Object, Resource, Settings
+from warmstart_operator.model.resource import Resource, Settings
+from warmstart_operator.model.spec import Object, Pool
 from warmstart_operator.model.starts import Start, with_starts
 from warmstart_operator.model.state import SavedState, Serving
 
@@ -104,17 +105,17 @@ class _Pass:
     def _roll_out(self, lacks_service: bool) -> None:
         resource, revision, found = self._resource, self._revision, self._found
         template, serving = self._serving_template(), self._state.serving
-        if resource.caches_weights and not resource.is_paused:
+        if resource.spec.caches_weights and not resource.spec.is_paused:
             if not self._jobs.follow_weights(serving.template if serving else None):
                 found.awaited_weights = revision.weights_job
                 return
             template = self._serving_template()  # with the commits
         wanted = spec_digests.of_serving_pods(resource.spec, revision.images, revision.retry)
         is_current = serving is not None and serving.inputs == wanted
-        if not resource.is_paused:
+        if not resource.spec.is_paused:
             self._prewarm(template, may_repeat=is_current and status.is_complete(found.deployment))
-        found.pools = revision.pools if resource.pools else []
-        if not (is_current if resource.is_paused else found.may_roll_out):
+        found.pools = revision.pools if resource.spec.pools else []
+        if not (is_current if resource.spec.is_paused else found.may_roll_out):
             return
         if lacks_service:
             keep_service(self._owned, None)
@@ -126,7 +127,7 @@ class _Pass:
         """A repeat waits for the rollout, or it could take the GPU that a new pod needs."""
         resource, revision, serving = self._resource, self._revision, self._state.serving
         old, holder = serving.template if serving else None, revision.holder(resource.uid)
-        starts = self._starts if resource.pools else []
+        starts = self._starts if resource.spec.pools else []
         pull = wanted_pull(resource.name, old, template, revision.pools)
         self._jobs.advance(old, may_repeat, {pull} if pull else set())
         self._cache_watch.cool(self._key, revision, holder, starts, self._now.timestamp())
@@ -135,7 +136,7 @@ class _Pass:
 
     def _serving_template(self) -> Object:
         try:
-            jobs.job(self._resource, self._revision, {"name": "any"}, "any")
+            jobs.job(self._resource, self._revision, Pool("any"), "any")
             return children.serving_template(self._resource, self._revision)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             message = f"spec.template or prewarm.template is not a pod template: {error!r}"
@@ -144,7 +145,9 @@ class _Pass:
     def _serve(self, serving: Serving) -> None:
         live, before = self._found.deployment, self._state.serving
         undone = (
-            what_is_undone(live, before, self._resource.is_paused) if serving is before else None
+            what_is_undone(live, before, self._resource.spec.is_paused)
+            if serving is before
+            else None
         )
         self._found.deployment = keep_deployment(self._owned, live, serving, before)
         self._undone = undone
@@ -175,6 +178,6 @@ class _Pass:
         for result, seconds in self._jobs.ended:
             if result in self._revision.pools:
                 self._metrics.count_prewarm(result, seconds)
-        self._metrics.show(self._key, new, resource.spec["model"])
+        self._metrics.show(self._key, new, resource.spec.model)
         for start in self._starts:
             self._metrics.count_start(self._key, start.report)

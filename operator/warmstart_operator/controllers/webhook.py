@@ -6,10 +6,11 @@ import logging
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from warmstart_core.util.periodic import Periodic
-from warmstart_operator.build.injection import NotInjectedError, injection
 from warmstart_operator.controllers.copies import Copier
 from warmstart_operator.kube.client import Cluster
-from warmstart_operator.model.resource import Object, Settings
+from warmstart_operator.manifests.injection import NotInjectedError, injection
+from warmstart_operator.model.resource import Settings
+from warmstart_operator.model.spec import Object
 
 _COPY_SECONDS = 1.2  # of the API server's 2; after that, the kubelet may still find them in time
 _TRUST_SECONDS = 10

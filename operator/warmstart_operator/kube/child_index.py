@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from warmstart_operator.kube.work_queue import Key
 from warmstart_operator.model import names, pod_status
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.spec import Object
 
 JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
 # Groups. A Job's pods are also grouped by its UID.

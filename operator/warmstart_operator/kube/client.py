@@ -8,7 +8,7 @@ from kubernetes import client, config, dynamic
 
 from warmstart_core.util.errors import CommandError, cause
 from warmstart_operator.model import names
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.spec import Object
 
 _COLLECTIONS = {
     names.KIND: (f"apis/{names.GROUP}/{names.VERSION}", names.PLURAL),

@@ -8,7 +8,8 @@ from itertools import islice
 from warmstart_operator.kube.child_index import JOB_UID_LABEL, JOBS, TROUBLED_PODS, ChildIndex
 from warmstart_operator.kube.client import ApiError, Cluster
 from warmstart_operator.model import names
-from warmstart_operator.model.resource import Object, Resource
+from warmstart_operator.model.resource import Resource
+from warmstart_operator.model.spec import Object
 
 
 class RefusedError(Exception):

@@ -14,7 +14,7 @@ import kopf
 from warmstart_operator.kube.child_index import ChildIndex, Group, indexed
 from warmstart_operator.kube.work_queue import Key, WorkQueue
 from warmstart_operator.model import names
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.spec import Object
 
 Kind = tuple[str, str, str]
 
@@ -32,7 +32,7 @@ _CHILDREN = (
 class Watchers:
     queue: WorkQueue
     child_index: ChildIndex
-    child_seen: Callable[[Key, Object, bool], None]
+    child_seen: Callable[[Object, bool], None]
     any_resource_changed: Callable[[], None]
     labelled_pod_seen: Callable[[Object, bool], None] | None
 
@@ -74,7 +74,7 @@ class Watchers:
         async def child_changed(event: kopf.RawEvent, meta: kopf.Meta, **context: Any) -> None:
             if name := meta.annotations.get(names.OWNER_ANNOTATION):
                 owner = (meta["namespace"], name)
-                self.child_seen(owner, dict(event["object"]), event["type"] == "DELETED")
+                self.child_seen(dict(event["object"]), event["type"] == "DELETED")
                 wake(owner, context)
 
         for child in _CHILDREN:

@@ -1,7 +1,7 @@
 """Whether a node is on its way for a pod, as the autoscalers' events tell."""
 
 from warmstart_operator.model.pod_phases import moment
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.spec import Object
 
 _COMING = ("TriggeredScaleUp", "Nominated")  # the Cluster Autoscaler's, and Karpenter's
 _GIVEN_UP = ("NotTriggerScaleUp", "FailedScaleUp")

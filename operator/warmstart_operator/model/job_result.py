@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from warmstart_core.util.errors import ExitCode
 from warmstart_operator.model import names, pod_status
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.spec import Object
 
 
 class State(StrEnum):

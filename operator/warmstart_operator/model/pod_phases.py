@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from warmstart_operator.model import names, pod_status
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.spec import Object
 
 
 def moment(text: str) -> int:

@@ -4,7 +4,7 @@ import re
 
 from warmstart_core.formats.layout import HOLDER
 from warmstart_operator.model import names
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.spec import Object
 
 _CANNOT_START = {
     "CreateContainerConfigError",
@@ -99,6 +99,11 @@ def cause(ended: Object) -> str:
         r"(?m)^warmstart: error: (.*its first error was .*)", ended.get("message", "")
     )
     return str(found[-1]) if found else f"Its log ends:\n{last_lines(ended)}"
+
+
+def vllm_container(pod_spec: Object) -> Object:
+    containers = pod_spec.get("containers", ())
+    return next((one for one in containers if one["name"] == names.CONTAINER), {})
 
 
 def variable_of(pod: Object, name: str) -> str:

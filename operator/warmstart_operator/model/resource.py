@@ -1,20 +1,10 @@
-"""A VllmDeployment as the builders see it. The CRD has filled in the spec's defaults."""
+"""A VllmDeployment as the builders see it."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
-from warmstart_core.flags import duration
 from warmstart_operator.model import names
-
-Object = dict[str, Any]
-
-
-def prewarm_seconds(spec: Object, field: str) -> int:
-    return int(duration(str(spec["prewarm"][field])))
-
-
-def caches_weights(spec: Object) -> bool:
-    return bool(spec["cache"].get("weights")) and spec["cache"]["mode"] != "Disabled"
+from warmstart_operator.model.spec import Object, Spec
 
 
 @dataclass(frozen=True)
@@ -47,9 +37,9 @@ class Resource:
     def child_name(self) -> str:
         return names.child_name(self.name)
 
-    @property
-    def spec(self) -> Object:
-        return dict(self.body["spec"])
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec.of(self.body["spec"])
 
     @property
     def status(self) -> Object:
@@ -58,26 +48,6 @@ class Resource:
     @property
     def retry(self) -> str:
         return str(self.body["metadata"].get("annotations", {}).get(names.RETRY_ANNOTATION, ""))
-
-    @property
-    def pools(self) -> list[Object]:
-        """The pools to prewarm."""
-        prewarm = self.spec["prewarm"]
-        if prewarm["policy"] == "Never" or self.spec["cache"]["mode"] == "Disabled":
-            return []
-        return list(prewarm.get("pools") or [{"name": "default"}])
-
-    @property
-    def caches_weights(self) -> bool:
-        return caches_weights(self.spec)
-
-    @property
-    def retries(self) -> int:
-        return int(self.spec["prewarm"].get("retries", 2))  # the CRD may be an older release's
-
-    @property
-    def is_paused(self) -> bool:
-        return bool(self.spec.get("paused"))
 
     def selector(self, role: str) -> dict[str, str]:
         return {names.NAME_LABEL: self.child_name, names.ROLE_LABEL: role}

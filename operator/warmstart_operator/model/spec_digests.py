@@ -9,7 +9,8 @@ from typing import Any
 from warmstart_core.formats import harmless
 from warmstart_core.util.digests import digest
 from warmstart_operator.model import names
-from warmstart_operator.model.resource import Object, caches_weights, prewarm_seconds
+from warmstart_operator.model.pod_status import vllm_container
+from warmstart_operator.model.spec import Object, Spec
 
 ONLY_FOR_SERVING = frozenset({"startupProbe", "readinessProbe", "livenessProbe", "lifecycle"})
 
@@ -34,25 +35,29 @@ _REVISION = re.compile(r"""(?:--|[."'])revision["']?[=: ]\s*["']?([^\s"',}]+)"""
 _AMOUNTS = frozenset({"cpu", "memory", "ephemeral-storage", "sizeLimit"})
 
 
-def of_compilation(spec: Object) -> str:
-    command = {field: spec[field] for field in _COMMAND if spec.get(field)}
-    if caches_weights(spec):  # a revision of its own, which has its commits and today's agent
+def of_compilation(spec: Spec) -> str:
+    return _of_compilation(spec, spec.args, spec.pod)
+
+
+def _of_compilation(spec: Spec, args: list[str], pod: Object) -> str:
+    written = spec.written | {"args": args}
+    command = {field: written[field] for field in _COMMAND if written.get(field)}
+    if spec.caches_weights:  # a revision of its own, which has its commits and today's agent
         command["weights"] = True
-    return _short([command, _pod_without(spec, _CANNOT_AFFECT_COMPILATION)])
+    return _short([command, _pruned(pod, _CANNOT_AFFECT_COMPILATION)])
 
 
-def of_launch_key(spec: Object) -> str:
+def of_launch_key(spec: Spec) -> str:
     """Coarser than `of_compilation`: specs that agree in this are served by the same entries."""
-    pod = _pod_of_any_size(spec)
-    vllm: Object = next((c for c in pod.get("containers", ()) if c["name"] == names.CONTAINER), {})
-    args = _significant(spec.get("args", []))
+    pod, args = _of_any_size(spec.pod), _significant(spec.args)
+    vllm = vllm_container(pod)
     env = [
         one
         for one in vllm.get("env", ())
         if not _HARMLESS_VARIABLE.match(one["name"]) or f"$({one['name']})" in str([args, vllm])
     ]
     alone = pod | {"containers": [vllm | {"name": names.CONTAINER, "env": env}]}
-    return of_compilation(spec | {"args": args, "template": {"spec": alone}})
+    return _of_compilation(spec, args, alone)
 
 
 def of_hub_revisions(words: list[str]) -> str:
@@ -61,20 +66,20 @@ def of_hub_revisions(words: list[str]) -> str:
     return _short([name for name in named if name != "main"])
 
 
-def of_placement(spec: Object) -> Any:
+def of_placement(spec: Spec) -> Any:
     """What the Job's own template may change about its node or its key. Empty if nothing."""
-    return _pod_of_any_size(spec["prewarm"])
+    return _of_any_size(spec.prewarm.template.get("spec", {}))
 
 
-def of_job(spec: Object) -> str:
+def of_job(spec: Spec) -> str:
     """What else a Job is made of: a change here may mend one that failed or cannot start."""
-    made_of = [prewarm_seconds(spec, "timeoutSeconds"), _pod_without(spec, ONLY_FOR_SERVING)]
-    later = [spec["prewarm"].get("template"), spec.get("commonMetadata")]
+    made_of = [spec.prewarm.timeout_seconds, _pruned(spec.pod, ONLY_FOR_SERVING)]
+    later = [spec.written.get("prewarm", {}).get("template"), spec.written.get("commonMetadata")]
     return _short(made_of + (later if any(later) else []))
 
 
-def _pod_of_any_size(spec: Object) -> Any:
-    pod = _pod_without(spec, _CANNOT_AFFECT_COMPILATION)
+def _of_any_size(pod: Object) -> Any:
+    pod = _pruned(pod, _CANNOT_AFFECT_COMPILATION)
     sized = {name: pod[name] for name in ("containers", "initContainers", "volumes") if name in pod}
     return {name: pod[name] for name in pod.keys() - sized.keys()} | _pruned(sized, _AMOUNTS)
 
@@ -89,17 +94,14 @@ def _significant(args: list[str]) -> list[str]:
     return kept
 
 
-def of_serving_pods(spec: Object, images: dict[str, str], retry: str) -> str:
+def of_serving_pods(spec: Spec, images: dict[str, str], retry: str) -> str:
     """A retry builds the pod anew too, which restarts nothing unless the operator has changed."""
-    return _short([of_compilation(spec), spec.get("template"), spec["cache"], images, retry])
+    template, cache = spec.written.get("template"), spec.written["cache"]
+    return _short([of_compilation(spec), template, cache, images, retry])
 
 
 def _short(value: object) -> str:
     return digest(value)[:16]
-
-
-def _pod_without(spec: Object, fields: frozenset[str]) -> Any:
-    return _pruned(spec.get("template", {}).get("spec", {}), fields)
 
 
 def _pruned(value: Any, fields: frozenset[str]) -> Any:

@@ -8,9 +8,8 @@ from warmstart_core.formats.key_diff import changes
 from warmstart_core.formats.report import Report
 from warmstart_core.formats.shown import shown_inputs
 from warmstart_core.util.digests import digest
-from warmstart_operator.model import names
-from warmstart_operator.model.pod_status import holder_of
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.pod_status import holder_of, vllm_container
+from warmstart_operator.model.spec import Object
 from warmstart_operator.model.state import SavedState
 
 FIELDS = ("previousStart", "lastStart")
@@ -36,12 +35,8 @@ class Start:
         return _storable(self.report.message)
 
 
-def _vllm(pod: Object) -> Object:
-    return next((c for c in pod["spec"]["containers"] if c["name"] == names.CONTAINER), {})
-
-
 def image_of(pod: Object) -> str:
-    return str(_vllm(pod).get("image", ""))
+    return str(vllm_container(pod["spec"]).get("image", ""))
 
 
 def with_starts(status: Object, state: SavedState, arrived: list[Start]) -> Object:
@@ -50,7 +45,7 @@ def with_starts(status: Object, state: SavedState, arrived: list[Start]) -> Obje
     for start in sorted(arrived, key=lambda start: start.report.time):
         if not state.serving or start.holder != holder_of(state.serving.template):
             continue  # a pod of the spec that is being replaced
-        image, inputs = _vllm(state.serving.template)["image"], shown_inputs(start.report.inputs)
+        image, inputs = image_of(state.serving.template), shown_inputs(start.report.inputs)
         rollout, last = digest([start.holder, image])[:16], found.get("lastStart")
         changed = last.get("changes", []) if last else []
         if last and rollout != state.last_start.get("rollout"):

@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass, field, replace
 
 from warmstart_core.util.digests import digest
 from warmstart_core.util.records import from_json
-from warmstart_operator.model import spec_digests
+from warmstart_operator.model import legacy, spec_digests
 from warmstart_operator.model.job_result import PoolResult, State
-from warmstart_operator.model.pod_status import holder_of
-from warmstart_operator.model.resource import Object, Resource
+from warmstart_operator.model.resource import Resource
+from warmstart_operator.model.spec import Object, Spec
 from warmstart_operator.model.weights import Resolved
 
 _EARLIER_REVISIONS = 3  # going back to one of these needs no Job
@@ -76,11 +76,13 @@ class SavedState:
         """Make the spec's revision the current one."""
         wanted = spec_digests.of_compilation(resource.spec)
         key = _launch_key(resource.spec) or wanted
-        fitting = (r for r in self.revisions if r.inputs == wanted or r.launch_key == key)
+        fitting = (
+            r for r in self.revisions if wanted in (r.inputs, r.latest) or r.launch_key == key
+        )
         current = known = next(fitting, None)
         if current is None or resource.retry != self.retry:
             images = {
-                "vllm": resource.spec.get("image") or resource.settings.vllm_image,
+                "vllm": resource.spec.image or resource.settings.vllm_image,
                 "agent": resource.settings.agent_image,
             }
             was_rolled_out = current is not None and current.was_rolled_out
@@ -98,27 +100,22 @@ class SavedState:
     def _keep_commits(self, current: Revision, resource: Resource) -> None:
         """A branch may have moved, and only another model or revision, or a retry, follows it."""
         spec = resource.spec
-        words = [f"--revision={spec.get('revision', 'main')}", *spec.get("args", ())]
+        words = [f"--revision={spec.revision or 'main'}", *spec.args]
         current.hub_revisions = asked = spec_digests.of_hub_revisions(words)
         is_turning = all(current is not latest for latest in self.revisions[:1])
-        if not (is_turning and resource.caches_weights and resource.retry == self.retry):
+        if not (is_turning and spec.caches_weights and resource.retry == self.retry):
             return
         for other in self.revisions:  # the latest first
-            is_alike = (other.hub_revisions or self._as_served(other, resource.uid)) == asked
-            if is_alike and any(one.model == spec["model"] for one in other.weights):
+            theirs = other.hub_revisions
+            if self.serving and not theirs:
+                theirs = legacy.hub_revisions(self.serving.template, other.holder(resource.uid))
+            if theirs == asked and any(one.model == spec.model for one in other.weights):
                 if other.weights != current.weights:
                     current.weights, current.weights_job = other.weights, None
                 return
 
-    def _as_served(self, revision: Revision, resource_uid: str) -> str:
-        """Its `hub_revisions`, which the memo of an earlier release lacks."""
-        if not self.serving or holder_of(self.serving.template) != revision.holder(resource_uid):
-            return ""
-        vllm = self.serving.template["spec"]["containers"][0]
-        return spec_digests.of_hub_revisions([*vllm["command"], *vllm.get("args", ())])
 
-
-def _launch_key(spec: Object) -> str | None:
+def _launch_key(spec: Spec) -> str | None:
     with suppress(AttributeError, KeyError, TypeError):  # the builders report a shapeless template
         return spec_digests.of_launch_key(spec)
     return None

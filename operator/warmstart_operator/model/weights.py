@@ -11,7 +11,7 @@ from warmstart_core.util.digests import digest
 from warmstart_core.util.records import from_json
 from warmstart_operator.model import job_result, pod_status
 from warmstart_operator.model.job_result import PoolResult, State
-from warmstart_operator.model.resource import Object
+from warmstart_operator.model.spec import Object
 
 FETCHING = "FetchingWeights"
 _STORED = "the weights are in the cache"

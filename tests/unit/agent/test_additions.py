@@ -55,7 +55,7 @@ def test_many_additions_are_joined_into_one_blob_again(pod):
     pods = [pod(), pod()]
     counts = [len(pods[number % 2].add(name=f"k{number}").blobs) for number in range(20)]
     assert (max(counts), counts[-1]) == (17, 6)
-    assert len(pod().restoration.files["triton"]) == 21
+    assert len(pod().workspace.ledger.of("restored")["triton"]) == 21
 
 
 def test_a_graph_is_added_once_and_is_not_passed_off_as_verified(pod):

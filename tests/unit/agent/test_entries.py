@@ -14,7 +14,7 @@ from devkit.fuzz import fuzz
 from support.entries import KEY, draft_of, empty_workspace, files_in, refusal_of, workspace_with
 from warmstart_agent.engine.answers import Answers
 from warmstart_agent.transfer.pack import UNUSED_VARIANTS, pack
-from warmstart_agent.transfer.restore import restore
+from warmstart_agent.transfer.restore import mix_in, restore
 from warmstart_agent.workspace.artifacts import Artifact, Identity
 from warmstart_agent.workspace.journal import GraphDone
 from warmstart_core.formats import archive
@@ -99,6 +99,19 @@ def test_kernels_for_another_cpu_are_refused(store, restored, tmp_path):
     replace(draft, manifest=replace(draft.manifest, cpu="another")).publish(store, 30)
     miss, files = restored()
     assert ("built for another CPU" in str(miss), files) == (True, {})
+    late = empty_workspace(tmp_path / "late")
+    assert "another CPU" in str(refusal_of(mix_in, store, store.lookup(KEY.digest), late, 30))
+
+
+def test_a_blob_that_is_a_sound_archive_of_other_files_is_refused(store, restored, tmp_path):
+    draft, other = (draft_of(tmp_path / text, {"triton/k": text.encode()}) for text in "ab")
+    draft.publish(store, 30)
+    (blob,), (swapped,) = draft.manifest.blobs, other.manifest.blobs
+    next((tmp_path / "store").rglob(blob.sha256)).write_bytes(
+        (other.blob_dir / swapped.sha256).read_bytes()
+    )
+    miss, files = restored()
+    assert (miss and miss.reason, files) == ("CorruptEntry", {})
 
 
 def test_an_entry_copied_under_another_key_is_refused(store, tmp_path):

@@ -8,8 +8,8 @@ from warmstart_agent.engine.hub_models import (
     opens_shards_in_turn,
     why_not_from_a_folder,
 )
-from warmstart_agent.transfer.weights.hub import Listed
-from warmstart_agent.transfer.weights.selection import INDEX, select
+from warmstart_agent.weights.hub import Listed
+from warmstart_agent.weights.selection import INDEX, select
 
 TWO = ["model-2-of-10.safetensors", "model-10-of-10.safetensors"]
 

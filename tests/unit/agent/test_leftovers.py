@@ -17,7 +17,7 @@ def test_only_finished_kernels_of_our_own_are_kept(tmp_path):
     }
     workspace = workspace_with(tmp_path / "slot", kept | dropped)
     workspace.stamp.write_text("key")
-    workspace.disown({"triton": {"C/restored"}})
+    workspace.ledger.note("restored", {"triton": {"C/restored"}})
     leftovers.set_aside(workspace, "key")
     workspace.reset()
     leftovers.set_aside(workspace, "key")  # killed again, before they were brought back

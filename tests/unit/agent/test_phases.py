@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from warmstart_agent.supervisor.send_report import pod_phases
-from warmstart_agent.supervisor.timing import phases, seconds_saved
+from warmstart_agent.report.sending import pod_phases
+from warmstart_agent.report.timing import phases, seconds_saved
 from warmstart_agent.workspace.journal import (
     GraphDone,
     GraphsCaptured,

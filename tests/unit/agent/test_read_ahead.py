@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from warmstart_agent.transfer.weights import read_ahead
+from warmstart_agent.weights import read_ahead
 
 NAMES = ["model-9-of-10.safetensors", "model-10-of-10.safetensors"]
 MEBIBYTE = 1 << 20

@@ -1,7 +1,7 @@
 import copy
 
 from support.resources import SETTINGS
-from warmstart_operator.build.agent import Agent, with_agent
+from warmstart_operator.manifests.agent import Agent, with_agent
 
 
 def test_the_agent_joins_anyones_pod_and_leaves_the_rest_of_it_alone():

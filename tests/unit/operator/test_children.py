@@ -6,14 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.resources import SETTINGS, resource, with_container
-from warmstart_operator.build import children, jobs
-from warmstart_operator.build.pod import GPU
+from warmstart_operator.manifests import children, jobs
+from warmstart_operator.manifests.pod import GPU
 from warmstart_operator.model import names
+from warmstart_operator.model.spec import Pool
 from warmstart_operator.model.state import SavedState
 
 
 def job_of(given):
-    return jobs.job(given, SavedState().turn_to(given), {"name": "default"}, "job")
+    return jobs.job(given, SavedState().turn_to(given), Pool("default"), "job")
 
 
 def deployment(given):

@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from support.resources import SETTINGS
-from warmstart_operator.build.injection import NotInjectedError, injection
+from warmstart_operator.manifests.injection import NotInjectedError, injection
 from warmstart_operator.model.pod_status import holder_of
 
 

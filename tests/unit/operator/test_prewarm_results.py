@@ -4,7 +4,8 @@ import pytest
 
 from warmstart_operator.model.autoscalers import node_is_coming
 from warmstart_operator.model.job_result import PoolResult, State, Wait, current_pod, judge
-from warmstart_operator.model.next_job import due_at, successor, with_retry
+from warmstart_operator.model.pool import Seen, due_at, next_state, successor, with_retry
+from warmstart_operator.model.spec import Spec
 
 FAILED = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
 
@@ -82,3 +83,28 @@ def test_a_node_is_waited_for_while_an_autoscaler_is_at_it(reasons, age, overdue
         for at, reason in enumerate(reasons)
     ]
     assert node_is_coming(events, age, overdue) == is_coming
+
+
+AT = {"creationTimestamp": "1970-01-01T00:00:00Z"}
+UNSCHEDULED = {"conditions": [{"type": "PodScheduled", "status": "False", "message": "no GPU"}]}
+NODE_COMING = [{"reason": "TriggeredScaleUp", "metadata": AT}]
+
+
+@pytest.mark.parametrize(
+    ("prewarm", "now", "status", "events", "state", "reason"),
+    [
+        ({}, 599, UNSCHEDULED, [], "Running", "Scheduling"),
+        ({}, 601, UNSCHEDULED, [], "Cold", "NotScheduled"),
+        ({}, 601, UNSCHEDULED, NODE_COMING, "Running", "Scheduling"),
+        ({"whenNoCapacity": "Hold"}, 601, UNSCHEDULED, [], "Blocked", "NoCapacity"),
+        ({"schedulingTimeoutSeconds": "1h"}, 601, UNSCHEDULED, [], "Running", "Scheduling"),
+        ({}, 601, {"phase": "Running"}, [], "Running", "Compiling"),
+    ],
+)
+def test_a_pool_waits_for_a_node_as_its_spec_says(prewarm, now, status, events, state, reason):
+    before = PoolResult("pool", "job", State.RUNNING, "Scheduling", "", "", waiting_since=1)
+    pod = {"metadata": AT, "spec": {}, "status": status}
+    seen = Seen({"metadata": AT}, [pod], now, lambda _: events)
+    step = next_state(before, seen, Spec.of({"model": "m", "prewarm": prewarm}).prewarm)
+    assert (step.result.state, step.result.reason) == (state, reason)
+    assert bool(step.timers) == (reason in ("Scheduling", "NoCapacity"))

@@ -5,9 +5,10 @@ import pytest
 from support.resources import resource, with_container
 from warmstart_core.formats.weights import of_commit
 from warmstart_core.util.digests import digest
-from warmstart_operator.build import children, jobs
+from warmstart_operator.manifests import children, jobs
 from warmstart_operator.model import names
 from warmstart_operator.model.job_result import PoolResult, State
+from warmstart_operator.model.spec import Pool
 from warmstart_operator.model.state import SavedState, Serving
 from warmstart_operator.model.weights import Resolved, as_stored, concluded, moves
 
@@ -29,7 +30,7 @@ def vllm_of(template):
 
 def test_the_job_and_the_pods_get_the_commit_and_the_disk():
     given, revision = built()
-    prewarm = jobs.job(given, revision, {"name": "default"}, "job")["spec"]["template"]
+    prewarm = jobs.job(given, revision, Pool("default"), "job")["spec"]["template"]
     for vllm in map(vllm_of, (prewarm, children.serving_template(given, revision))):
         assert {"name": "WARMSTART_COMMITS", "value": f"a/b@{MODEL.commit}"} in vllm["env"]
         assert vllm["resources"]["requests"] == {"ephemeral-storage": "12288Mi"}

@@ -1,9 +1,15 @@
+import json
+
 import pytest
 import yaml
 
 from support.paths import ROOT
+from support.resources import resource
 from warmstart_core.util.errors import CommandError
 from warmstart_operator import job_cli
+from warmstart_operator.manifests import jobs
+from warmstart_operator.model.spec import Pool
+from warmstart_operator.model.state import SavedState
 
 STATEFUL_SET = """
 apiVersion: apps/v1
@@ -89,3 +95,14 @@ def test_of_several_workloads_it_takes_the_labelled_ones(printed):
 def test_what_it_cannot_use_is_named(printed, text, said):
     with pytest.raises(CommandError, match=said):
         printed(text)
+
+
+def test_a_resources_job_has_the_weights_and_the_rules_that_the_operators_has(printed):
+    given = resource(cache={"weights": True}, commonMetadata={"labels": {"team": "a"}})
+    theirs = jobs.job(given, SavedState().turn_to(given), Pool("default"), "job")["spec"]
+    ours = yaml.safe_load(printed(json.dumps(given.body | {"kind": "VllmDeployment"})))["spec"]
+    for spec in (ours, theirs):
+        (vllm,) = spec["template"]["spec"]["containers"]
+        assert {"name": "WARMSTART_WEIGHTS", "value": "cache"} in vllm["env"]
+        assert spec["podFailurePolicy"]["rules"][0]["action"] == "Ignore"
+        assert spec["template"]["metadata"]["labels"]["team"] == "a"

@@ -12,10 +12,10 @@ from support.paths import FORMATS
 from warmstart_core.formats.manifest import Manifest
 from warmstart_core.store.http import HttpClient
 from warmstart_core.util.errors import CacheError
+from warmstart_net.certificates import current_ca, current_server
+from warmstart_net.tls import Certificate
 from warmstart_server.security.access import Action
-from warmstart_server.security.certificates import current_ca, current_server
 from warmstart_server.security.signing import Keyring, make_key_file
-from warmstart_server.security.tls import Certificate
 from warmstart_server.security.token_file import TokenFile
 
 TOKEN = "s3cr3t" * 3

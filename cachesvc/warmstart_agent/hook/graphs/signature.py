@@ -16,22 +16,22 @@ from vllm import envs
 from vllm.compilation.compiler_interface import get_inductor_factors
 from vllm.sequence import IntermediateTensors
 
-from warmstart_agent.hook import restore_wait, session, weights
+from warmstart_agent.hook import session
+from warmstart_agent.hook.features import restore_wait, weights
 from warmstart_agent.hook.graphs import all_reduce, guards, module_paths
 from warmstart_agent.hook.graphs.values import Describer, qualified_name
 from warmstart_agent.key import harmless
+from warmstart_agent.legacy import keys as legacy
 from warmstart_agent.workspace.artifacts import Identity
 from warmstart_agent.workspace.kinds import CACHING_DEFAULTS
-from warmstart_core.formats.harmless import ARGUMENTS, names
+from warmstart_core.formats.harmless import names
 from warmstart_core.formats.shown import shown_inputs, shown_variables
 from warmstart_core.util.digests import digest
 from warmstart_core.util.redaction import redacted
 
 Signature = dict[str, Any]
 
-_HARMLESS_FIELDS = names(harmless.CONFIG_FIELDS) | {
-    name.replace("-", "_") for name in names(ARGUMENTS)
-}
+_HARMLESS_FIELDS = names(harmless.CONFIG_FIELDS) | legacy.BLANKED_FIELDS
 _SET_FOR_EACH_START = ("VLLM_DIST_IDENT",)
 _NAME_MODELS = ("model_config", "speculative_config", "draft_model_config")
 _HOOKS = ("forward_pre_hooks", "forward_hooks")
@@ -45,7 +45,7 @@ def identity_of(module: Any) -> Identity:
 def signatures_of(
     module: Any, identity: Identity, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> list[Signature]:
-    """Today's form, then the stricter one that the first release gave the same graph.
+    """Today's form, then the stricter one that legacy/keys.py describes.
 
     Each is ordered from the most telling part to the least: a miss names the first that differs.
     """
@@ -62,7 +62,9 @@ def signatures_of(
         "inputs": _inputs(module, args, kwargs),
         "modules": _module_tree(module, describe),
         "launch": launch["launch"],
-        "vllm_variables": _unmatched(factors, harmless.VARIABLE),
+        "vllm_variables": redacted(
+            {n: factors[n] for n in factors if not harmless.VARIABLE.match(n)}
+        ),
         "program_variables": _program_variables(own_variables) if session.IS_PROGRAM else None,
         "left_out_by_vllm": _left_out_by_vllm(config),
         "torch": guards.global_state(describe),
@@ -70,12 +72,12 @@ def signatures_of(
         "inductor_config": digest(str(get_inductor_factors())),
         "trace": None,
     } | all_reduce.failure(config)
-    was_program, former_variables = launch.get("was_program"), harmless.former_variables(os.environ)
+    vllm_variables, variables = legacy.signature_parts(factors)
     former = current | {
         "revision": commit,
         "launch": launch.get("former_launch", launch["launch"]),
-        "vllm_variables": _unmatched(factors, harmless.FORMER_VARIABLE),
-        "program_variables": _program_variables(former_variables) if was_program else None,
+        "vllm_variables": vllm_variables,
+        "program_variables": _program_variables(variables) if launch.get("was_program") else None,
         "vllm_config": _config_digest(config, any_checkpoint=False),
     }
     forms: list[Signature] = json.loads(json.dumps([current, former]))  # as they will be read back
@@ -90,10 +92,6 @@ def shown(signature: Signature, only: Container[str] | None = None) -> Signature
             given = {name: values[name] for name in values if only is None or name in only}
             found[part] = values | shown_variables(given)
     return found
-
-
-def _unmatched(factors: dict[str, Any], pattern: re.Pattern[str]) -> dict[str, Any]:
-    return dict(redacted({name: one for name, one in factors.items() if not pattern.match(name)}))
 
 
 def _program_variables(found: dict[str, str]) -> dict[str, str]:

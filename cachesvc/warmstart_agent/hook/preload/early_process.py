@@ -10,8 +10,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+from warmstart_agent.engine.entry_points import WORKER
 from warmstart_agent.hook import FINDER, variables
-from warmstart_agent.hook.compat import WORKER
 from warmstart_agent.hook.preload import import_log, messages, parent, state
 from warmstart_agent.hook.session import record
 from warmstart_agent.workspace.journal import EarlyProcessUnused, EarlyProcessUsed

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from types import FrameType
 
-from warmstart_agent.hook.compat import WORKER
+from warmstart_agent.engine.entry_points import WORKER
 from warmstart_agent.hook.session import workspace
 
 _SCRIPTS = ("__main__", "__mp_main__")

@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from warmstart_agent.workspace.kinds import bytecode, driver, ninja, tree, triton
+from warmstart_agent.legacy.files import file_under_version
+from warmstart_agent.workspace.kinds import bytecode, ninja, tree, triton
 from warmstart_core.util.digests import digest
 from warmstart_core.util.files import PARTIAL_SUFFIX
 
@@ -65,7 +66,7 @@ def of_the_driver(version: str) -> Kind:
     return replace(
         _DRIVER_JIT,
         variable=("CUDA_CACHE_PATH", f"{_DRIVER_JIT.directory}/{version}"),
-        before_installing=partial(driver.file_under_version, version),
+        before_installing=partial(file_under_version, version),
     )
 
 

@@ -1,0 +1,86 @@
+"""Keeping users and probes waiting for the moment in which the agent checks the first answer."""
+
+import asyncio
+from typing import Any
+
+from warmstart_agent.engine.client import OWN_REQUEST
+from warmstart_agent.hook import variables
+from warmstart_agent.hook.features.base import Feature
+from warmstart_agent.hook.session import IS_PROGRAM, record, workspace
+from warmstart_agent.hook.wrapping import Stock, wrap
+from warmstart_agent.workspace.gate import Hold
+from warmstart_agent.workspace.journal import Listening, MediaAccepted
+
+_PATIENCE_SECONDS = 2  # the agent may be unable to reach this server, or it may be a plugin's
+_POLL_SECONDS = 0.01
+_OWN_HEADER = OWN_REQUEST.lower().encode()
+
+
+_GATE = Feature(
+    "holding requests during the check",
+    {"uvicorn.server": "Server.startup"},
+    {"uvicorn.config": "loaded_app"},
+    is_gate=True,
+)
+_MEDIA = Feature(
+    "trying a model with images and audio",
+    {"vllm.multimodal.processing.context": "BaseProcessingInfo.allowed_mm_limits.func"},
+)
+
+
+@_GATE.patch
+def _(uvicorn: Any) -> None:
+    @wrap(uvicorn.Server, "startup")
+    async def _(stock: Stock, server: Any, *args: Any, **kwargs: Any) -> None:
+        workspace.note_unready()
+        variables.watch(IS_PROGRAM)
+        held = None
+        with _GATE.guarded():
+            held = _HeldApplication(server.config) if workspace.gate.hold else None
+        await stock(server, *args, **kwargs)
+        if held:
+            held.note_listening()
+        record(Listening())  # so that a server which cannot be probed does not pass for hung
+
+
+@_MEDIA.patch
+def _(context: Any) -> None:
+    """No route says whether a model takes images or audio, and asking blindly fills the log."""
+
+    @wrap(context.BaseProcessingInfo.allowed_mm_limits, "func")
+    def _(stock: Stock, info: Any) -> Any:
+        found = stock(info)
+        with _MEDIA.guarded():
+            record(MediaAccepted([name for name in found if found[name]]))
+        return found
+
+
+class _HeldApplication:
+    """Stands in for uvicorn's application. Later connections get the application itself."""
+
+    def __init__(self, config: Any) -> None:
+        self._config, self._application = config, config.loaded_app
+        config.loaded_app = self
+
+    def note_listening(self) -> None:
+        def give_up() -> None:
+            if workspace.gate.hold in (Hold.WAITING, None):
+                self._step_aside()
+
+        asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, give_up)
+
+    async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
+        is_exempt = scope["type"] != "http" or _OWN_HEADER in dict(scope["headers"])
+        while self._config.loaded_app is self and not is_exempt:
+            if (hold := workspace.gate.hold) is Hold.REFUSING:
+                await send({"type": "http.response.start", "status": 503, "headers": []})
+                await send({"type": "http.response.body"})
+                return
+            if hold is None:
+                self._step_aside()
+            else:
+                await asyncio.sleep(_POLL_SECONDS)
+        await self._application(scope, receive, send)
+
+    def _step_aside(self) -> None:
+        self._config.loaded_app = self._application

@@ -1,0 +1,1 @@
+"""Making the report of a start, and sending it."""

@@ -1,1 +1,0 @@
-"""Weights: from the hub into the cache, and from the cache onto a pod's disk."""
