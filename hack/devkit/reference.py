@@ -17,8 +17,11 @@ from devkit.local import ROOT
 from devkit.models.zoo import ZOO
 from warmstart_agent.commands.advice import ADVICE
 from warmstart_agent.commands.cache import COMMANDS as CACHE_COMMANDS
+from warmstart_agent.commands.options import add_cache_options
+from warmstart_agent.key.harmless import CONFIGS_WITH_PLACES, PLACES
 from warmstart_cli import COMMANDS
 from warmstart_core.flags import Parser
+from warmstart_core.formats.harmless import ARGUMENTS, VARIABLES
 from warmstart_core.util.errors import Reason
 from warmstart_operator.controllers.metrics import Metrics as OperatorMetrics
 from warmstart_server.metrics import Metrics as ServiceMetrics
@@ -40,6 +43,7 @@ def pages() -> dict[str, str]:
         "metrics": _metrics(),
         "reasons": _reasons(),
         "models": _models(),
+        "harmless": _harmless(),
     }
     note = "<!-- Written by hack/reference. -->"
     return {f"{name}.md": "\n\n".join([note, *blocks]) + "\n" for name, blocks in parts.items()}
@@ -69,19 +73,43 @@ def _parser_of(words: list[str]) -> Parser:
 def _commands() -> Iterator[str]:
     yield "# Commands"
     yield (
-        "Each option is also a variable: `WARMSTART_WORK_DIR` for `--work-dir`. Sizes look like\n"
-        "`500M` or `20Gi`, and times like `30m` or `90d`. A mistake in a command exits with 2."
+        "A variable can set any option but `--filename`: `WARMSTART_WORK_DIR` for `--work-dir`.\n"
+        "Sizes look like `500M` or `20Gi`, and times like `30m` or `90d`.\n"
+        "A mistake in a command exits with 2."
     )
+    yield "## Reaching the cache"
+    yield "Every command that uses the cache takes these options."
+    add_cache_options(common := Parser("", ""))
+    shared = {one.dest for one in common._actions}
+    yield _options(one for one in _parser_of(["run"])._actions[1:] if one.dest in shared)
     for name in COMMANDS:
         for words in [[name, sub] for sub in CACHE_COMMANDS] if name == "cache" else [[name]]:
             parser = _parser_of(words)
             about, examples = re.split(r"\n\nexamples?:\n", parser.description or "")
-            actions = [one for one in parser._actions[1:] if one.help != argparse.SUPPRESS]
             yield f"## `{parser.prog}`"
             yield about
             yield re.sub(r"(?m)^", "  ", examples)
-            if options := [_option(one) for one in actions if one.option_strings]:
-                yield _table(["Option", "Meaning"], options)
+            actions = [one for one in parser._actions[1:] if one.option_strings]
+            if shared <= {one.dest for one in parser._actions}:
+                actions = [one for one in actions if one.dest not in shared]
+            if actions:
+                yield _options(actions)
+
+
+def _options(actions: Iterable[argparse.Action]) -> str:
+    shown = (one for one in actions if one.help != argparse.SUPPRESS)
+    return _table(["Option", "Meaning"], map(_option, shown))
+
+
+def _harmless() -> Iterator[str]:
+    yield "# What is left out of the launch key"
+    yield "These cannot change compiled code, so changing them [costs no compile](keys.md)."
+    configs = ", ".join(f"`--{name}`" for name in CONFIGS_WITH_PLACES)
+    tables = {"Arguments": ARGUMENTS, "Variables": VARIABLES, f"Keys of {configs}": PLACES}
+    for title, table in tables.items():
+        yield f"## {title}"
+        rows = ([why, ", ".join(map(_code, names.split()))] for why, names in table.items())
+        yield _table(["They set", "Names"], rows)
 
 
 def _option(action: argparse.Action) -> list[str]:

@@ -24,7 +24,7 @@ class Parser(argparse.ArgumentParser):
             prog=f"warmstart {command}",
             usage=usage,
             description=description,
-            epilog="Each option is also a variable: WARMSTART_SOME_NAME for --some-name.",
+            epilog="A variable can set any option but --filename: WARMSTART_A_NAME for --a-name.",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
