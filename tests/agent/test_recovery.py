@@ -154,7 +154,7 @@ def test_a_start_that_never_gets_ready_has_a_report_with_its_first_error(agent, 
     assert agent.finish(command, STANDIN_RAISE="no such layer").returncode != 0
     assert (agent.report["reason"], agent.report["ready_seconds"]) == ("StartFailed", None)
     assert "no such layer" in agent.report["message"]
-    assert agent.ask("report").returncode == agent.ask("explain").returncode == 0
+    assert "What to do: Read vLLM's first error" in agent.ask("explain").stdout
 
 
 def test_so_has_one_that_a_probe_stops(agent):

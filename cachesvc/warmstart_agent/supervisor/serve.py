@@ -80,7 +80,7 @@ def _supervise(launch: Launch, below: Notes) -> int:
 def _bypass(settings: Settings, command: ServeCommand | None, why: CacheError) -> int:
     with Serving(settings, command) as use:
         attempt = run_stock(command or settings.argv, why, use.begin_as_stock)
-    if not use.reporter:
+    if not (attempt.was_ready or use.reporter):
         _report_failure(settings, attempt)
     return attempt.status
 
