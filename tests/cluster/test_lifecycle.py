@@ -151,6 +151,7 @@ def test_an_upgrade_restarts_no_pod_and_a_namespaced_operator_keeps_to_its_own(t
         cluster.helm("uninstall", "warmstart", "-nwarmstart", "--wait")
         assert team.names("pods", "serve") == pods
         assert team.resource["status"]["readyReplicas"] == 2
+        cluster.kubectl("delete", "pvc/warmstart-cache", "-nwarmstart")  # which is still there
         with pytest.raises(CheckError, match="no default storage class"):
             installation.install()
         installation.provide_volume("20Gi", "ReadWriteOnce")

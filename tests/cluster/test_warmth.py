@@ -13,7 +13,8 @@ def current(cache, team):
 def test_the_same_key_starts_no_job_and_a_removed_entry_starts_one(team, cache):
     team.serve()
     assert "leaving the check" in team.kubectl("logs", *team.names("pods", "prewarm"))
-    until("the first pod's check", lambda: team.report()["published"])
+    unverified = team.report()["confirms"]
+    until("the first pod's check", lambda: current(cache, team)[0]["id"] != unverified)
     pods = team.serve(
         args=["--served-model-name=other"],
         variables={"VLLM_LOGGING_LEVEL": "DEBUG"},

@@ -1,5 +1,6 @@
 import gzip
 import json
+import shutil
 import uuid
 
 import pytest
@@ -9,10 +10,13 @@ from warmstart_agent.key import LaunchKey
 from warmstart_agent.transfer.pack import pack
 from warmstart_agent.transfer.restore import restore
 from warmstart_agent.workspace import Workspace
+from warmstart_core.admin import export
 from warmstart_core.admin.admins import BucketAdmin, ServiceAdmin
 from warmstart_core.store.address import locate, open_store
+from warmstart_core.store.folder import Folder
 from warmstart_core.store.http import HttpClient
 from warmstart_core.util.errors import CacheError
+from warmstart_server.security.signing import Keyring
 
 KEY = LaunchKey({"model": "example"})
 
@@ -86,3 +90,15 @@ def quarantined_in(folder):
     """The ids of the first compiles that a verdict names."""
     verdicts = (json.loads(path.read_text()) for path in folder.glob("v1/*/verdicts/*"))
     return [origin for verdict in verdicts for origin in verdict["origins"]]
+
+
+def opened_sample(sample, way, scratch):
+    """A release's stored data: `signed` as it lay in its store, or else from its export."""
+    keyring = Keyring()
+    keyring.load("the-signing-key-of-the-format-1-sample")
+    admin = BucketAdmin(Folder(scratch / "store"), keyring)
+    if way == "signed":
+        shutil.copytree(sample / "store", scratch / "store")
+    else:
+        export.read_export(admin, sample / "export.tar", None, print)
+    return admin

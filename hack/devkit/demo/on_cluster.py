@@ -235,10 +235,10 @@ warm start  {report["ready_seconds"]:6.1f} s on {server_node}
 outcome     {report["outcome"]}, {report["message"]}
 answer      {choice["text"] or choice["token_ids"]!r}, through {endpoint}""")
 
-    def has_checked() -> bool:
-        return bool(json.loads(inside(server, "cat", "/warmstart/report.json"))["published"])
+    def is_verified() -> bool:
+        return "verified" in inside("minio", "ls", f"/data/warmstart/v1/{namespace}")
 
-    wait_for("the pod to verify the entry", has_checked, 120, pause=2)
+    wait_for("the operator to vouch for the pod's check", is_verified, 120, pause=2)
     ca = cluster.get(namespace, "configmap", "warmstart-cache-ca")["data"]["ca.crt"]
     metrics = fetch("https://warmstart-cache:8470/metrics", ca=ca)
     checks = {

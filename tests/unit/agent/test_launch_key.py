@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from support import records
 from support.entries import refusal_of
-from warmstart_agent.engine.command import parse_serve_command
+from warmstart_agent.engine.command import parse_serve_command, program_command
 from warmstart_agent.key import launch_key
 from warmstart_agent.key.hardware import cpu, hardware
 from warmstart_agent.key.harmless import significant_variables
@@ -292,3 +292,52 @@ def test_order_spelling_and_harmless_arguments_never_change_the_key(options, cha
 @given(OPTIONS, OPTIONS)
 def test_any_other_difference_does(one, other):
     assert (digest_of(*typed(one)) == digest_of(*typed(other))) == (one == other)
+
+
+def test_a_programs_code_and_words_count(site, tmp_path):
+    def key_of(code, *words):
+        (tmp_path / "job.py").write_text(code)
+        command = program_command(["python", str(tmp_path / "job.py"), *words])
+        return launch_key(command, Installation("3.12.0", "/venv", [site])).digest
+
+    assert key_of("a") == key_of("a", "--port=1")
+    assert len({key_of("a"), key_of("b"), key_of("a", "x"), key_of("a", "--seed=1")}) == 4
+
+
+@pytest.mark.parametrize(
+    ("flag", "part", "ignored", "counts"),
+    [
+        ("kv-transfer-config", "engine_id", [], False),
+        ("kv-transfer-config", "kv_role", [], True),
+        ("additional-config", "engine_id", [], True),
+        ("additional-config", "pod", ["additional-config.inner.pod"], False),
+        ("additional-config", "pod", ["--additional_config"], False),
+        ("additional-config", "gain", ["additional-config.inner.pod"], True),
+    ],
+)
+def test_only_a_connectors_places_and_what_is_ignored_are_left_out(
+    site, flag, part, ignored, counts
+):
+    def key_of(value):
+        command = parse_serve_command(["vllm", "serve", "m", f"--{flag}.inner.{part}={value}"])
+        return launch_key(command, Installation("3.12.0", "/venv", [site]), (), ignored).digest
+
+    assert (key_of("a") != key_of("b")) == counts
+
+
+@pytest.mark.parametrize(("second", "counts"), [("H200", True), ("H100", False)])
+def test_the_choice_of_a_device_counts_only_among_unlike_ones(gpus, key, second, counts):
+    gpus("H100, 9.0, 580.65", f"{second}, 9.0, 580.65")
+    assert (key("--device-ids=0").digest != key("--device-ids=1").digest) == counts
+
+
+@pytest.mark.usefixtures("installed")
+def test_code_counts_in_a_linked_folder_and_where_only_an_entry_point_names_it(site, key, tmp_path):
+    (tmp_path / "mounted").mkdir()
+    (site / "vllm/passes").symlink_to(tmp_path / "mounted")
+    (site / "other-1.dist-info/entry_points.txt").write_text("[vllm.general_plugins]\na = loose:b")
+    digests = {key().digest}
+    for file in (tmp_path / "mounted/fusion.py", site / "loose.py"):
+        file.write_text("gain = 2")
+        digests.add(key().digest)
+    assert len(digests) == 3

@@ -1,33 +1,23 @@
 """Every release must read tests/cases/formats/format-1. Never write those files again."""
 
-import shutil
-
 import pytest
 
-from support.entries import empty_workspace, files_in
+from support.entries import empty_workspace, files_in, opened_sample
 from support.paths import FORMATS
 from warmstart_agent.engine.answers import Answers
 from warmstart_agent.key import LaunchKey
 from warmstart_agent.transfer.pack import pack
 from warmstart_agent.transfer.restore import restore
 from warmstart_agent.workspace.artifacts import Identity
-from warmstart_core.admin import export
 from warmstart_core.admin.admins import BucketAdmin
 from warmstart_core.store.folder import Folder
-from warmstart_server.security.signing import Keyring
 
 STORED = FORMATS / "format-1"
 
 
 @pytest.mark.parametrize("way", ["signed", "exported"])
 def test_an_entry_of_format_1_restores_whole(tmp_path, way):
-    keyring = Keyring()
-    keyring.load("the-signing-key-of-the-format-1-sample")
-    admin = BucketAdmin(Folder(tmp_path / "store"), keyring)
-    if way == "signed":
-        shutil.copytree(STORED / "store", tmp_path / "store")
-    else:
-        export.read_export(admin, STORED / "export.tar", None, print)
+    admin = opened_sample(STORED, way, tmp_path)
     (entry,) = admin.entries(None)
     assert (entry.model, entry.state, entry.pinned) == ("sample", "current", way == "signed")
     workspace = empty_workspace(tmp_path / "new")

@@ -1,12 +1,11 @@
 """Every release must read tests/cases/formats/release-7530778. Never write those files again."""
 
-import shutil
 import time
 from functools import partial
 
 import pytest
 
-from support.entries import empty_workspace, files_in, refusal_of
+from support.entries import empty_workspace, files_in, opened_sample, refusal_of
 from support.paths import FORMATS
 from warmstart_agent.engine.hub_models import HubModel
 from warmstart_agent.key import LaunchKey
@@ -14,10 +13,6 @@ from warmstart_agent.transfer.restore import restore
 from warmstart_agent.weights.fetch import Fetch
 from warmstart_agent.weights.lookup import find
 from warmstart_agent.weights.sources import Sources
-from warmstart_core.admin import export
-from warmstart_core.admin.admins import BucketAdmin
-from warmstart_core.store.folder import Folder
-from warmstart_server.security.signing import Keyring
 
 STORED = FORMATS / "release-7530778"
 
@@ -28,17 +23,7 @@ def key(model):
 
 @pytest.fixture
 def opened(tmp_path):
-    def open_as(way):
-        keyring = Keyring()
-        keyring.load("the-signing-key-of-the-format-1-sample")
-        admin = BucketAdmin(Folder(tmp_path / "store"), keyring)
-        if way == "signed":
-            shutil.copytree(STORED / "store", tmp_path / "store")
-        else:
-            export.read_export(admin, STORED / "export.tar", None, print)
-        return admin
-
-    return open_as
+    return lambda way: opened_sample(STORED, way, tmp_path)
 
 
 @pytest.mark.parametrize("way", ["signed", "exported"])

@@ -245,3 +245,26 @@ def test_a_pods_report_is_kept_for_the_grace_period_only(cache):
         cache.collect(Policy())
         assert (cache.root / name).exists() == is_kept
         cache.pass_days(1)
+
+
+def test_a_superseded_entry_that_must_stay_a_while_evicts_no_other(cache):
+    other = cache.publish("other", os.urandom(10_000))
+    cache.pass_days(1)
+    for _ in range(2):
+        latest = cache.publish("model", os.urandom(10_000))
+    assert cache.collect(Policy(max_size=other.size + latest.size + 5000)) == {}
+
+
+def test_a_closed_key_outlives_retention_for_its_week_and_its_note_then_goes(cache):
+    cache.store.quarantine_key(key := "a" * 64, "wrong")
+    for days, reason in ((6.5, "Quarantined"), (2, "NoEntry")):
+        cache.pass_days(days)
+        cache.collect(EVERYTHING)
+        assert refusal_of(cache.store.lookup, key).reason == reason
+
+
+def test_an_entrys_manifest_is_deleted_before_its_blobs(cache):
+    entry, deleted = cache.publish("model"), []
+    cache.before_write = deleted.append
+    cache.admin.collector.delete("default", entry.id)
+    assert (deleted[0].endswith("/manifest.json"), len(deleted) > 1) == (True, True)

@@ -1,5 +1,6 @@
 """Which entries a launch key takes and gives."""
 
+import json
 import time
 import uuid
 from contextlib import suppress
@@ -132,3 +133,38 @@ def test_verdicts_that_are_given_at_once_all_count(store, tmp_path):
     assert "wrong output" in str(refusal_of(store.commit, entry()))
     add(store, checks=VERIFIED)
     assert "crashed" in str(refusal_of(store.commit, entry(bad)))
+
+
+def test_a_verdict_that_cannot_be_read_closes_its_key(store, tmp_path):
+    store.quarantine(add(store, launch_key=OTHER_KEY).id, "bad")
+    (verdict,) = tmp_path.glob("v1/default/verdicts/*")
+    verdict.write_text("{")
+    assert "unreadable" in str(refusal_of(store.commit, entry(launch_key=OTHER_KEY)))
+
+
+def test_while_a_key_is_closed_its_blamed_entry_stays_hidden(store, monkeypatch):
+    store.quarantine(add(store, checks=VERIFIED).id, "bad")
+    store.quarantine_key(KEY.digest, "wrong")
+    later = time.time() + 2 * QUARANTINE_SECONDS
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert refusal_of(store.lookup, KEY.digest).reason == "Quarantined"
+
+
+def test_a_prewarm_opens_a_key_and_keeps_a_verdict_that_was_stored_with_its_closing(
+    store, tmp_path
+):
+    bad = add(store)
+    both = {"until": time.time() + 60, "origins": [bad.id], "is_closed": True}
+    (tmp_path / "v1/default/verdicts").mkdir()
+    (tmp_path / "v1/default/verdicts" / KEY.digest).write_text(json.dumps(both))
+    verified = add(store, checks=VERIFIED)
+    add(store, verified, parent=verified.id, has_verified_part=True)
+    assert refusal_of(store.commit, entry(bad, checks=VERIFIED)).reason == "Quarantined"
+
+
+def test_a_group_is_on_the_first_rung_until_it_says_otherwise(store):
+    found = [store.rung(OTHER_KEY)]
+    for rung in (2, 0):
+        store.set_rung(OTHER_KEY, rung)
+        found.append(store.rung(OTHER_KEY))
+    assert found == [0, 2, 0]

@@ -24,7 +24,7 @@ from warmstart_core.util.files import write_json
 Values = dict[str, str | None]
 
 _FOLDER = session.workspace.root / INDUCTOR.directory / "warmstart-variables"
-_tags: list[str] = []
+_tag = ""  # ours, under which torch now files what it compiles
 # What a compile has set, which loading would not: the new value, and the one before.
 _set_by_compiles: dict[str, tuple[str, str | None]] = {}
 
@@ -46,22 +46,30 @@ def first_change(stored: Values) -> Difference | None:
     return next(iter(differences({name: stored[name] for name in now}, now)), None)
 
 
+def _stored() -> list[tuple[str, Values]]:
+    """Each tag, with the values for which code was compiled under it."""
+    return [tuple(json.loads(file.read_bytes())) for file in _FOLDER.glob("*.json")]
+
+
 def keep_apart() -> None:
     """Call it before torch looks in its caches."""
-    stored = [json.loads(file.read_bytes()) for file in _FOLDER.glob("*.json")]
-    if any(map(first_change, stored)):
-        tag = f" variables {digest(_values({name for one in stored for name in one}))[:16]}"
-        if tag not in _tags:
-            _tags.append(tag)
-            torch.compiler.config.cache_key_tag += tag
+    global _tag
+    stored = _stored()
+    unfit = {tag for tag, values in stored if first_change(values)}
+    if fitting := {"", *(tag for tag, _ in stored)} - unfit:
+        tag = min(fitting)
+    else:
+        tag = f" variables {digest(_values({name for _, one in stored for name in one}))[:16]}"
+    if tag != _tag:
+        config = torch.compiler.config
+        config.cache_key_tag, _tag = config.cache_key_tag.removesuffix(_tag) + tag, tag
 
 
 def recorded() -> Values:
     """After a compile. torch may have taken parts from its caches, and read nothing for those."""
-    earlier = (name for file in _FOLDER.glob("*.json") for name in json.loads(file.read_bytes()))
-    values = _values({*variables.by_plugins, *earlier})
-    if values and not (file := _FOLDER / f"{digest(values)[:32]}.json").exists():
-        write_json(file, values, durable=False)
+    values = _values({*variables.by_plugins, *(name for _, one in _stored() for name in one)})
+    if values and not (file := _FOLDER / f"{digest([_tag, values])[:32]}.json").exists():
+        write_json(file, [_tag, values], durable=False)
     return values
 
 
