@@ -66,8 +66,8 @@ def test_a_variable_that_vllm_does_not_know_is_a_changed_fact(tiny, tmp_path, pa
     changed = PATHS[path] | {"TWIN_GAIN": "-2"}
     start = Starter(tmp_path, model, variables=changed).run(tmp_path / "cache")
     assert start.tokens[:3] == RIGHT["env"]
-    assert (start.report["outcome"], start.report["reason"]) == ("partial", "FactChanged")
-    assert "GAIN: 1.0 -> -2.0" in start.report["message"]
+    assert (start.report["outcome"], start.report["reason"]) == ("miss", "FactChanged")
+    assert "a plugin reads the variable TWIN_GAIN: null -> -2" in start.report["message"]
 
 
 @pytest.mark.full
