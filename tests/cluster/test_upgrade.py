@@ -18,8 +18,8 @@ def chart_of(checkout, out, images):
     """hack/release names the image, which is then built offline and loaded."""
     variables = os.environ | {"OUT": str(out), "PYTHON": "false", "BUILDER": "true"}
     said = run(checkout / "hack/release", "localhost/team", env=variables)
-    image = images.warmstart(checkout, re.search(r"image +(\S+)", said)[1])
-    return re.search(r"chart +(\S+)", said)[1], image
+    image = images.warmstart(checkout, re.search(r"(?m)^image +(\S+)", said)[1])
+    return re.search(r"(?m)^chart +(\S+)", said)[1], image
 
 
 def test_an_upgrade_runs_the_new_image_restarts_no_pod_and_keeps_the_entries(

@@ -13,12 +13,12 @@ from warmstart_agent.workspace import compilers
 
 def note_commands() -> None:
     @wrap(subprocess.Popen, "__init__")
-    def _(stock: Stock, process: Any, *args: Any, **kwargs: Any) -> None:
+    def init(stock: Stock, process: Any, *args: Any, **kwargs: Any) -> None:
         stock(process, *args, **kwargs)
         _note(process.args, kwargs.get("cwd"))
 
     @wrap(os, "system")
-    def _(stock: Stock, command: Any) -> Any:
+    def system(stock: Stock, command: Any) -> Any:
         _note(command, None)
         return stock(command)
 

@@ -15,13 +15,13 @@ _ENGINE_LOGGERS = ("vllm.v1.engine.core", "vllm.v1.executor.")
 
 def note_errors() -> None:
     @wrap(logging.Logger, "exception")
-    def _(stock: Stock, logger: logging.Logger, *args: Any, **kwargs: Any) -> None:
+    def exception(stock: Stock, logger: logging.Logger, *args: Any, **kwargs: Any) -> None:
         if logger.name.startswith(_ENGINE_LOGGERS):
             _note(sys.exception(), Failed.ENGINE)
         stock(logger, *args, **kwargs | {"stacklevel": kwargs.get("stacklevel", 1) + 2})
 
     @wrap(sys, "excepthook")
-    def _(stock: Stock, *details: Any) -> None:
+    def excepthook(stock: Stock, *details: Any) -> None:
         stock(*details)
         _note(details[1], Failed.VLLM if _came_through_vllm(details[1]) else Failed.PROGRAM)
 

@@ -34,6 +34,7 @@ from warmstart_core.util.errors import CacheError, cause
 from warmstart_core.util.log import Heartbeat, say
 
 POLL_SECONDS = 0.1
+_NO_GATE = "could not hold its requests during the check, which an unverified entry needs"
 _HANDOVER_SECONDS = 5  # for a publish that is under way when vLLM ends
 
 
@@ -175,11 +176,9 @@ class _Watch:
         while True:
             has_ended = self._child.ended.wait(POLL_SECONDS)  # a program may answer and end at once
             moment = self._target.ready_at(self._child)
-            if self._has_lost_its_gate() and check and not self._target.launch.settings.is_prewarm:
-                why = (
-                    "could not hold its requests during the check, which an unverified entry needs"
-                )
-                return self._stop(why, WrongAnswerError(why, None, is_proven=False))
+            self._say_what_is_lost()
+            if check and self._would_serve_unchecked():
+                return self._stop(_NO_GATE, WrongAnswerError(_NO_GATE, None, is_proven=False))
             if moment:
                 start = self._start(moment, self._target.can_be_asked)
                 return self._checked(start, check) if check else _Watched(start)
@@ -189,14 +188,16 @@ class _Watch:
             if self._is_hung():
                 return self._stop(f"made no progress for {self._timeout:g} s")
 
-    def _has_lost_its_gate(self) -> bool:
-        """It also says, once, each feature that the hook goes without."""
-        lost = self._workspace.journal.events(FeatureLost)
-        for message in sorted({event.message for event in lost} - self._lost):
-            self._lost.add(message)
+    def _say_what_is_lost(self) -> None:
+        lost = {event.message for event in self._workspace.journal.events(FeatureLost)}
+        for message in sorted(lost - self._lost):
             say(f"going on with less: {message}")
-        entry = self._restorer.restoration.entry
-        return bool(entry and not entry.is_verified) and any(one.is_gate for one in lost)
+        self._lost = lost
+
+    def _would_serve_unchecked(self) -> bool:
+        entry, lost = self._restorer.restoration.entry, self._workspace.journal.events(FeatureLost)
+        has_users = not self._target.launch.settings.is_prewarm
+        return bool(entry and not entry.is_verified and has_users and any(f.is_gate for f in lost))
 
     def _checked(self, start: Start, check: Check) -> _Watched:
         self._workspace.gate.move_to(Hold.CHECKING)

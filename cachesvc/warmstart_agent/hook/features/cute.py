@@ -24,9 +24,9 @@ _NAMES_A_FILE = re.compile(r"/|link-libraries=[^\s})]")
 
 
 @Feature("caching CuTe's kernels", {"cutlass.base_dsl.compiler": "Compiler.compile"}).patch
-def _(dsl: Any) -> None:
+def _cache_passes(dsl: Any) -> None:
     @wrap(dsl.Compiler, "compile")
-    def _(
+    def compile(
         stock: Stock, compiler: Any, module: Any, pipeline: str, *args: Any, **kwargs: Any
     ) -> Any:
         if _NAMES_A_FILE.search(pipeline) or not hasattr(compiler, "_post_compile_hook"):

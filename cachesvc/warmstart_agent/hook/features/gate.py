@@ -29,9 +29,9 @@ _MEDIA = Feature(
 
 
 @_GATE.patch
-def _(uvicorn: Any) -> None:
+def _hold_requests(uvicorn: Any) -> None:
     @wrap(uvicorn.Server, "startup")
-    async def _(stock: Stock, server: Any, *args: Any, **kwargs: Any) -> None:
+    async def startup(stock: Stock, server: Any, *args: Any, **kwargs: Any) -> None:
         workspace.note_unready()
         variables.watch(IS_PROGRAM)
         held = None
@@ -44,11 +44,11 @@ def _(uvicorn: Any) -> None:
 
 
 @_MEDIA.patch
-def _(context: Any) -> None:
+def _announce_media(context: Any) -> None:
     """No route says whether a model takes images or audio, and asking blindly fills the log."""
 
     @wrap(context.BaseProcessingInfo.allowed_mm_limits, "func")
-    def _(stock: Stock, info: Any) -> Any:
+    def allowed(stock: Stock, info: Any) -> Any:
         found = stock(info)
         with _MEDIA.guarded():
             record(MediaAccepted([name for name in found if found[name]]))

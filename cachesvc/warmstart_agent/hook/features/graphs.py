@@ -83,7 +83,7 @@ Feature(
 
 
 @_ARTIFACTS.patch
-def _(decorators: Any) -> None:
+def _redirect_graphs(decorators: Any) -> None:
     from torch._dynamo.aot_compile_types import BundledAOTAutogradSerializableCallable
     from torch._dynamo.output_graph import OutputGraph
     from vllm.compilation.backends import VllmBackend
@@ -99,12 +99,12 @@ def _(decorators: Any) -> None:
     module_paths.track()
 
     @wrap(OutputGraph, "call_user_compiler")  # on both of vLLM's routes, tracing ends here
-    def _(stock: Stock, output: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
+    def call_user_compiler(stock: Stock, output: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
         graphs.note_traced(gm)
         return stock(output, gm, *args, **kwargs)
 
     @wrap(decorators.TorchCompileWithNoGuardsWrapper, "__init__")
-    def _(stock: Stock, module: Any, *args: Any, **kwargs: Any) -> None:
+    def init(stock: Stock, module: Any, *args: Any, **kwargs: Any) -> None:
         def initialise(module: Any) -> None:
             with _own_dynamo_cache():
                 stock(module, *args, **kwargs)
@@ -116,13 +116,13 @@ def _(decorators: Any) -> None:
             unsupported(error)
 
     @wrap(VllmBackend, "__call__")
-    def _(stock: Stock, backend: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+    def call(stock: Stock, backend: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
         with _ARTIFACTS.guarded():
             graphs.place_pieces(backend.compilation_config, graph)
         return stock(backend, graph, *args, **kwargs)
 
     @wrap(decorators, "_try_load_aot_compiled_fn")
-    def _(stock: Stock, module: Any, stock_path: str) -> Any:
+    def try_load_aot_compiled_fn(stock: Stock, module: Any, stock_path: str) -> Any:
         # Wrapping the caller instead would cost every request a call, and Dynamo would trace it.
         caller = sys._getframe(2).f_locals
         first_call = getattr(module, "_compiled_callable", None)
@@ -147,11 +147,11 @@ def _own_dynamo_cache() -> AbstractContextManager[object]:
 
 
 @_RANKS.patch
-def _(parallel_state: Any) -> None:
+def _sign_in(parallel_state: Any) -> None:
     """The ranks meet in there, so afterwards each knows which of the others have the hook."""
 
     @wrap(parallel_state, "initialize_model_parallel")
-    def _(stock: Stock, *args: Any, **kwargs: Any) -> Any:
+    def initialize_model_parallel(stock: Stock, *args: Any, **kwargs: Any) -> Any:
         with _RANKS.guarded():
             from warmstart_agent.hook.graphs import ranks
 

@@ -15,7 +15,7 @@ from warmstart_core.util.errors import Reason
 @Feature(
     "skipping Inductor's precompiled header", {"torch._inductor.codecache": "_precompile_header"}
 ).patch
-def _(codecache: Any) -> None:
+def _defer_header(codecache: Any) -> None:
     """Inductor builds a 150 MB header before it looks whether the kernel is there already."""
 
     @cache
@@ -23,7 +23,7 @@ def _(codecache: Any) -> None:
         return any((workspace.root / INDUCTOR.directory).glob("*/*.main.so"))
 
     @wrap(codecache, "_precompile_header")
-    def _(stock: Stock, *args: Any, **kwargs: Any) -> Any:
+    def precompile_header(stock: Stock, *args: Any, **kwargs: Any) -> Any:
         graph = current_graph.get()
         is_compiling = graph and graph.refusal and graph.refusal.reason is not Reason.DISABLED
         were_restored = had_kernels_at_first() or workspace.journal.events(EntryRestored)
@@ -31,7 +31,7 @@ def _(codecache: Any) -> None:
 
 
 @Feature("probing the CPU once", {"torch._inductor.cpu_vec_isa": "valid_vec_isa_list"}).patch
-def _(isa: Any) -> None:
+def _probe_once(isa: Any) -> None:
     """vLLM loads pieces on several threads, and Inductor's probe edits shared flags as it runs.
 
     With a flag doubled or lost, the probe and every C++ kernel get other names and are built again.
@@ -39,6 +39,6 @@ def _(isa: Any) -> None:
     lock = threading.RLock()
 
     @wrap(isa, "valid_vec_isa_list")
-    def _(stock: Stock) -> Any:
+    def valid_vec_isa_list(stock: Stock) -> Any:
         with lock:
             return stock()

@@ -20,7 +20,7 @@ _REQUESTS = Feature(
     "caching for Python programs",
     {"vllm.v1.engine.output_processor": "OutputProcessor.process_outputs"},
 ).patch
-def _(outputs: Any) -> None:
+def _follow_engines(outputs: Any) -> None:
     if IS_PROGRAM:
         wrap(outputs.OutputProcessor, "__init__")(_follow)
 
@@ -39,7 +39,7 @@ def _follow(stock: Stock, processor: Any, *args: Any, **kwargs: Any) -> None:
         wrap(processor, "add_request")(note_request)
 
     @wrap(processor, "process_outputs")
-    def _(stock: Stock, engine_core_outputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def process_outputs(stock: Stock, engine_core_outputs: Any, *args: Any, **kwargs: Any) -> Any:
         if engine_core_outputs:
             vars(processor).pop("process_outputs", None)
             workspace.note_unready()  # a program's start includes its first request
@@ -52,7 +52,7 @@ def _follow(stock: Stock, processor: Any, *args: Any, **kwargs: Any) -> None:
     {"vllm.v1.engine.async_llm": "AsyncLLM.generate", "vllm": "SamplingParams"},
     {"vllm.config.vllm": "weight_transfer_config", "vllm.config.model": "enable_sleep_mode"},
 ).patch
-def _(async_llm: Any) -> None:
+def _ask_engines(async_llm: Any) -> None:
     if IS_PROGRAM:
         wrap(async_llm.AsyncLLM, "__init__")(_ask_when_built)
 

@@ -30,11 +30,11 @@ _FIRST_FILES = Feature(
 
 
 @_FIRST_FILES.patch
-def _(plugins: Any) -> None:
+def _wait_after_imports(plugins: Any) -> None:
     """Every vLLM process loads its plugins after its imports, and before it reads a cache."""
 
     @wrap(plugins, "load_general_plugins")
-    def _(stock: Stock, *args: Any, **kwargs: Any) -> Any:
+    def load_general_plugins(stock: Stock, *args: Any, **kwargs: Any) -> Any:
         _for_first_files()
         return stock(*args, **kwargs)
 
@@ -68,12 +68,12 @@ def before_loading() -> None:
     "reading the weights during the restore",
     {"vllm.model_executor.model_loader.utils": "process_weights_after_loading"},
 ).patch
-def _(loader_utils: Any) -> None:
+def _wait_after_reading(loader_utils: Any) -> None:
     """Preparing the weights may run DeepGEMM's compiler, which is not in Python."""
     global _waits_after_reading
 
     @wrap(loader_utils, "process_weights_after_loading")
-    def _(stock: Stock, *args: Any, **kwargs: Any) -> Any:
+    def process_weights_after_loading(stock: Stock, *args: Any, **kwargs: Any) -> Any:
         for_kernels()
         return stock(*args, **kwargs)
 

@@ -41,7 +41,7 @@ def model_in(path: str) -> str | None:
     {"vllm.transformers_utils.utils": "maybe_model_redirect"},
     {"vllm.config.model": r"maybe_model_redirect\(self.model"},
 ).patch
-def _(utils: Any) -> None:
+def _redirect(utils: Any) -> None:
     """vLLM calls this after it has taken the served name from the model's."""
     if ROOT:
         wrap(utils, "maybe_model_redirect")(lambda stock, model: _located(stock(model)))
@@ -51,7 +51,7 @@ def _(utils: Any) -> None:
     "starting from the cache's weights under HF_HUB_OFFLINE",
     {"vllm.transformers_utils.repo_utils": "get_model_path"},
 ).patch
-def _(repo_utils: Any) -> None:
+def _keep_names_offline(repo_utils: Any) -> None:
     """vLLM would look in the hub's cache, and fail."""
 
     def keep_name(stock: Stock, model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -65,7 +65,7 @@ def _(repo_utils: Any) -> None:
     "starting from the cache's weights without asking the hub",
     {"vllm.transformers_utils.config": "maybe_override_with_speculators"},
 ).patch
-def _(config: Any) -> None:
+def _redirect_first_look(config: Any) -> None:
     """vLLM reads config.json once before it redirects, to see if the model is a speculator."""
 
     def look_in_folder(stock: Stock, model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -81,7 +81,7 @@ def _(config: Any) -> None:
     "loading each shard as it arrives",
     {"vllm.model_executor.model_loader.weight_utils": "safe_open"},
 ).patch
-def _(weight_utils: Any) -> None:
+def _hold_shards(weight_utils: Any) -> None:
     global _shards_are_held
 
     def hold(stock: Stock, filename: Any, *args: Any, **kwargs: Any) -> Any:

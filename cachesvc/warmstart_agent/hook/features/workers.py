@@ -33,9 +33,9 @@ _TIMING = Feature(
 
 
 @Feature("following the workers", {WORKER: "Worker.load_model"}, is_required=True).patch
-def _(module: Any) -> None:
+def _follow_workers(module: Any) -> None:
     @wrap(module.Worker, "load_model")
-    def _(stock: Stock, worker: Any, *args: Any, **kwargs: Any) -> Any:
+    def load_model(stock: Stock, worker: Any, *args: Any, **kwargs: Any) -> Any:
         record(WeightsBegun())
         restore_wait.before_loading()
         weights.before_loading()
