@@ -112,7 +112,8 @@ def _volume(folder, size, mode):
 
 def _standin(images, name):
     files = python_files()
-    files.add_tree(STANDIN / "vllm", Path("/app/vllm"), lambda _: True)
+    for part in ("vllm", "standin-0.dist-info"):
+        files.add_tree(STANDIN / part, Path("/app", part), lambda _: True)
     files.entrypoint, files.variables = ["vllm", "serve"], ["PYTHONPATH=/app"]
     files.entries[Path("/usr/local/bin/nvidia-smi")] = _NVIDIA_SMI
     files.entries[Path("/usr/local/bin/vllm")] = (

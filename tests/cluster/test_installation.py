@@ -44,7 +44,6 @@ def test_helm_test_names_what_is_wrong(installation):
         assert "ok      the operator's pod" in said
     finally:
         cluster.kubectl("delete", "pod/warmstart-test", "-nwarmstart", "--ignore-not-found")
-        installation.provide_volume("20Gi", "ReadWriteOnce")
         installation.install()
 
 
@@ -85,5 +84,4 @@ def test_with_s3_an_upgrade_and_a_drain_leave_no_gap(installation):
     finally:
         cluster.kubectl("uncordon", "node2")
         cluster.kubectl("delete", "pods,services", "minio", "redis", "-nwarmstart", "--wait=false")
-        installation.provide_volume("20Gi", "ReadWriteOnce")
         installation.install()
