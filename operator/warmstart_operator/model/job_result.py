@@ -43,7 +43,8 @@ _GO_ON = (
 # Warnings that waiting does not cure, and that would stop the serving pods too.
 _NOT_AS_WRITTEN = re.compile(
     r'(secret|configmap|serviceaccount) "[^"]*" not found|references non-existent'
-    r"|violates PodSecurity|denied (the )?request|must specify|no PriorityClass|RuntimeClass",
+    r"|violates PodSecurity|denied (the )?request|must specify|no PriorityClass|RuntimeClass"
+    r"|security context constraint",
 )
 _REFUSED_ARGUMENTS = "exited with code 2 before"  # a prewarm gives 20 for that too
 _REJECTED_BY_NODE = re.compile(r"OutOf|UnexpectedAdmissionError|NodeAffinity|TopologyAffinityError")

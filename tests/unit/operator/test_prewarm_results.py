@@ -108,3 +108,8 @@ def test_a_pool_waits_for_a_node_as_its_spec_says(prewarm, now, status, events, 
     step = next_state(before, seen, Spec.of({"model": "m", "prewarm": prewarm}).prewarm)
     assert (step.result.state, step.result.reason) == (state, reason)
     assert bool(step.timers) == (reason in ("Scheduling", "NoCapacity"))
+
+
+def test_a_user_id_that_openshift_refuses_is_no_wait_for_a_node():
+    refusal = "pods is forbidden: unable to validate against any security context constraint"
+    assert judge("job", {}, {}, Wait(warning=refusal))[:2] == ("Blocked", "CannotStart")
