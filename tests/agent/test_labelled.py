@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -141,4 +142,5 @@ def test_under_an_images_own_entry_point_a_failed_prewarm_waits_for_the_jobs_pro
         with pytest.raises(subprocess.TimeoutExpired):
             process.wait(1)
         for pid in descendants(process.pid, set()):
-            os.kill(pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):  # cat ends with the agent
+                os.kill(pid, signal.SIGKILL)
