@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from devkit.models import variant_of, zoo_models
 from devkit.models.zoo import CPU
-from devkit.starts import Starter
+from devkit.starts import Starter, prewarm_or_fail
 from support.models import reference_tokens
 from support.needs import need_vllm
 
@@ -40,22 +40,20 @@ def on_the_hub(model, home, name, commit):
 def test_a_new_commit_and_another_repositorys_fine_tune_are_hits(tiny, tmp_path):
     home = tmp_path / "hub-home"
 
-    def start(model, name, commit):
+    def starter(model, name, commit):
         offline = {"HF_HOME": str(home), "HF_HUB_OFFLINE": "1"}
-        starter = Starter(tmp_path, on_the_hub(model, home, name, commit), variables=offline)
-        return starter.run(tmp_path / "cache", publish=True)
+        return Starter(tmp_path, on_the_hub(model, home, name, commit), variables=offline)
 
     tuned = variant_of(tiny, tmp_path / "tuned", eos_token_id=[2, 9], use_cache=False)
     reweighted(tuned, scaled("down_proj.weight", -1))
-    starts = [
-        start(tiny, "team/base", "a" * 40),
-        start(tiny, "team/base", "b" * 40),
-        start(tuned, "other/tuned", "c" * 40),
-    ]
+    # Only a verified entry is given to weights that it has no answer for.
+    prewarm_or_fail(starter(tiny, "team/base", "a" * 40), tmp_path / "cache")
+    later = (starter(tiny, "team/base", "b" * 40), starter(tuned, "other/tuned", "c" * 40))
+    starts = [one.run(tmp_path / "cache", publish=True) for one in later]
     base, other = reference_tokens(tiny, tuned)
     assert base != other
-    assert [start.tokens for start in starts] == [base, base, other]
-    assert [start.report["outcome"] for start in starts] == ["miss", "hit", "hit"]
+    assert [start.tokens for start in starts] == [base, other]
+    assert [start.report["outcome"] for start in starts] == ["hit", "hit"]
 
 
 @pytest.mark.full
@@ -90,8 +88,8 @@ def test_remote_code_hits_in_another_home_and_misses_once_its_revision_moves(tin
 def test_a_twin_answers_as_it_does_under_stock_vllm(tmp_path, name, config, change):
     need_vllm()
     model = zoo_models([name], tmp_path, CPU)[name]
-    first = Starter(tmp_path, model).run(tmp_path / "cache", publish=True)
-    assert first.report["published"]
+    prewarm_or_fail(Starter(tmp_path, model), tmp_path / "cache")
+    first = Starter(tmp_path, model).run(tmp_path / "cache")
     twin = variant_of(model, tmp_path / "twin", **config)
     starter = Starter(tmp_path, reweighted(twin, change) if change else twin)
     start = starter.run(tmp_path / "cache")
