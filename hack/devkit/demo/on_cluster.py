@@ -235,10 +235,12 @@ warm start  {report["ready_seconds"]:6.1f} s on {server_node}
 outcome     {report["outcome"]}, {report["message"]}
 answer      {choice["text"] or choice["token_ids"]!r}, through {endpoint}""")
 
-    def is_verified() -> bool:
-        return "verified" in inside("minio", "ls", f"/data/warmstart/v1/{namespace}")
+    def is_vouched_for() -> bool:
+        """Vouching stores a second entry, and no serving pod may add one to a prewarm's."""
+        stored = inside("minio", "ls", f"/data/warmstart/v1/{namespace}/entries").split()
+        return report["confirms"] in stored and len(stored) > 1
 
-    wait_for("the operator to vouch for the pod's check", is_verified, 120, pause=2)
+    wait_for("the operator to vouch for the pod's check", is_vouched_for, 120, pause=2)
     ca = cluster.get(namespace, "configmap", "warmstart-cache-ca")["data"]["ca.crt"]
     metrics = fetch("https://warmstart-cache:8470/metrics", ca=ca)
     checks = {
