@@ -146,7 +146,7 @@ cache:
     kmsKey: ""
     # A Secret with the endpoint's ca.crt.
     caSecret: ""
-    # Each replica keeps copies of blobs on its node's disk, up to this.
+    # Each replica keeps copies of blobs on its node's disk, up to this. It requests 8Gi of ephemeral-storage, unless cache.resources says otherwise.
     blobCacheSize: 4Gi
     # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
     existingSecret: ""

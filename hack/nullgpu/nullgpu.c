@@ -3,6 +3,7 @@
 //
 // NULLGPU_COUNT   how many devices there are (default: 1)
 // NULLGPU_DRIVER  the driver's version
+// NULLGPU_LOG     a file, to which each process adds its id when it initialises the driver
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <cuda_runtime_api.h>
@@ -40,6 +41,18 @@ static const char *setting(const char *name, const char *otherwise) {
 // Devices
 
 static int device_count(void) { return atoi(setting("NULLGPU_COUNT", "1")); }
+
+// As with a real driver, a process that is forked afterwards cannot use the device.
+static int initialise(void) {
+  static pid_t by;
+  if (!by) {
+    FILE *log = fopen(setting("NULLGPU_LOG", "/dev/null"), "a");
+    fprintf(log, "%d\n", by = getpid());
+    fclose(log);
+  }
+  return by == getpid() ? 0 : CUDA_ERROR_NOT_INITIALIZED;
+}
+API(cuInit, void) { return initialise(); }
 
 static int attribute(int which) {
 #define IS(name) case CU_DEVICE_ATTRIBUTE_##name
@@ -105,7 +118,7 @@ API(cuDevicePrimaryCtxGetState, int index, int *flags, int *is_active) {
   *is_active = has_context;
   return 0;
 }
-GIVES(cudaGetDeviceCount, int, device_count())
+API(cudaGetDeviceCount, int *out) { *out = device_count(); return initialise(); }
 GIVES(cuDeviceGetCount, int, device_count())
 GIVES(cudaGetDevice, int, device)
 GIVES(cuCtxGetDevice, int, device)
@@ -282,6 +295,17 @@ API(cuGetProcAddress_v2, char *name, void **out, int version, long flags, int *s
   return find(name, out, status);
 }
 
+// CUDA 12's forms
+
+API(cudaGetDeviceProperties_v2, void *out, int index) { return null_cudaGetDeviceProperties(out, index); }
+API(cudaStreamGetCaptureInfo_v2, void *stream, int *status, long *id, void **graph, void **nodes,
+    size_t *count) {
+  return null_cudaStreamGetCaptureInfo(stream, status, id, graph, nodes, NULL, count);
+}
+API(cudaGetDriverEntryPoint, char *name, void **out, long flags, int *status) {
+  return find(name, out, status);
+}
+
 // cuBLAS, cuDNN and NCCL
 
 MAKES(cublasCreate_v2)
@@ -303,6 +327,7 @@ API(ncclCommGetAsyncError, void *communicator, int *out) { *out = 0; return 0; }
 
 // NVML. A device's handle is its index plus one.
 
+API(nvmlInit, void) { return 0; }  // or torch would ask CUDA for the count
 GIVES(nvmlDeviceGetCount_v2, int, device_count())
 GIVES(nvmlSystemGetCudaDriverVersion_v2, int, CUDA_13)
 API(nvmlDeviceGetHandleByIndex_v2, int index, long *out) { *out = index + 1; return 0; }

@@ -25,13 +25,39 @@ def _sample(module: Any) -> None:
     module.AsyncOutput.get_output = get_output
 
 
+def _sample_in_first_runner(module: Any) -> None:
+    """The model runner of older releases. Copying is all that the null GPU does."""
+    stock, torch = module.Sampler.forward, module.torch
+
+    def filled(like: Any, value: int) -> Any:
+        return torch.full(like.shape, value, dtype=like.dtype).to(like.device)
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        output = stock(*args, **kwargs)
+        output.sampled_token_ids = filled(output.sampled_token_ids, _TOKEN)
+        if scores := output.logprobs_tensors:
+            made = map(filled, scores, (_TOKEN, -1, 1))
+            output.logprobs_tensors = type(scores)(*made, *scores[3:])
+        return output
+
+    module.Sampler.forward = forward
+
+
+def _copy_tokens_without_a_kernel(module: Any) -> None:
+    """0.11 widens them as it copies."""
+    module.GPUModelRunner._to_list = lambda _, tokens: tokens.cpu().tolist()
+
+
 def _decline_prompt_scores(module: Any) -> None:
     stock = module.AsyncLLM.add_request
 
-    async def add_request(self: Any, request_id: str, prompt: Any, params: Any, **more: Any) -> Any:
+    async def add_request(
+        self: Any, name: str, prompt: Any, params: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         if getattr(params, "prompt_logprobs", None) is not None:
-            raise module.VLLMValidationError("the null GPU cannot score a prompt")
-        return await stock(self, request_id, prompt, params, **more)
+            refusal = getattr(module, "VLLMValidationError", ValueError)
+            raise refusal("the null GPU cannot score a prompt")
+        return await stock(self, name, prompt, params, *args, **kwargs)
 
     module.AsyncLLM.add_request = add_request
 
@@ -56,6 +82,8 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
     "cutlass.cutlass_dsl.tvm_ffi_provider": _skip_cute_kernels,
     "cutlass.base_dsl.export.external_binary_module": _skip_stored_cute_kernels,
     "vllm.v1.worker.gpu.async_utils": _sample,
+    "vllm.v1.sample.sampler": _sample_in_first_runner,
+    "vllm.v1.worker.gpu_model_runner": _copy_tokens_without_a_kernel,
     "vllm.v1.engine.async_llm": _decline_prompt_scores,
 }
 

@@ -54,7 +54,8 @@ def main(arguments: list[str], agent_files: dict[str, bytes]) -> int:
     client, metrics = HttpClient(url, options.token_file, pem), Metrics()
     if options.self_test:
         home, name = options.self_test
-        return self_test(cluster, url.geturl(), pem, home, name, bool(options.webhook))
+        injects_in = min(watched, default=home) if options.webhook else ""
+        return self_test(cluster, url.geturl(), pem, home, name, injects_in)
     if options.metrics_port:
         serve_metrics(EVERYWHERE, options.metrics_port, metrics.registry)
     pinner = Pinner(cluster, client, watched)

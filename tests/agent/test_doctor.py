@@ -34,11 +34,11 @@ def without(agent):
 
 
 def trouble(agent, *options, **variables):
-    """The stand-in has no compile decorator, so it never passes for a supported vLLM."""
+    """The stand-in has no compile decorator, so it never passes for a tested vLLM."""
     done = agent.ask("doctor", "--json", *options, **variables)
     checks = {one["check"]: one for one in json.loads(done.stdout)["checks"]}
-    assert (done.returncode, checks["vllm"]["status"]) == (1, "failed")
-    assert "not recognised" in checks.pop("vllm")["message"]
+    assert done.returncode == any(one["status"] == "failed" for one in checks.values())
+    assert checks.pop("vllm")["status"] == "warning"
     return {
         name: f"{one['status']}: {one['message']}: {one['remedy']}"
         for name, one in checks.items()

@@ -50,7 +50,7 @@ def test_a_disabled_cache_is_bypassed(agent):
 @pytest.mark.parametrize(
     ("name", "outcome", "said"),
     [
-        ("load_model", "bypass", "needs vllm.v1.worker.gpu_worker.Worker.load_model"),
+        ("load_model", "bypass", "there is no load_model in vllm.v1.worker.gpu_worker"),
         ("capture_model", "miss", "no entry"),
     ],
     ids=["required", "optional"],
@@ -59,7 +59,7 @@ def test_a_vllm_whose_hook_points_have_moved_is_bypassed(agent, tmp_path, name, 
     for source in shutil.copytree(STANDIN / "vllm", tmp_path / "moved/vllm").rglob("*.py"):
         source.write_text(source.read_text().replace(name, "renamed"))
     with agent.serving(PYTHONPATH=str(tmp_path / "moved")):
-        agent.wait_for("ready in" if outcome == "bypass" else "warmstart: published")
+        agent.wait_for("warmstart: bypass" if outcome == "bypass" else "warmstart: published")
         assert agent.tokens() == [7, 7]
     assert (agent.report["outcome"], said in agent.report["message"]) == (outcome, True)
     assert len(agent.manifests) == (outcome == "miss")

@@ -19,6 +19,7 @@ from warmstart_core.util.user_dirs import user_cache_dir
 
 SHARED_MEMORY = Path("/dev/shm")
 _NVIDIA_DEVICE = Path("/dev/nvidiactl")
+_AMD_DEVICE = Path("/dev/kfd")
 _QUEUE_BYTES = 160 << 20  # vLLM's message queue to its workers
 _LEAST_DRIVER = {"12": 525, "13": 580}  # by the major version of CUDA
 _TOOL_SECONDS = 30
@@ -151,6 +152,10 @@ def shared_memory(software: dict[str, str]) -> Finding:
 def gpu_driver(software: dict[str, str]) -> Finding:
     runtimes = (found for name, found in software.items() if name.startswith("nvidia-cuda-runtime"))
     cuda = max((found.partition(".")[0] for found in runtimes), default=None)
+    if not is_cpu_build(software) and _is_closed_to_us(_AMD_DEVICE):
+        message = f"user {os.getuid()} may not open {_AMD_DEVICE}"
+        remedy = f"add group {_AMD_DEVICE.stat().st_gid} to the pod's supplementalGroups"
+        return Finding("gpu", Status.FAILED, message, remedy)
     if is_cpu_build(software) or not cuda:
         return Finding("gpu", Status.SKIPPED, "this vLLM does not use CUDA")
     query = [
@@ -171,3 +176,7 @@ def gpu_driver(software: dict[str, str]) -> Finding:
         remedy = f"upgrade it to {least} or later, unless CUDA's compatibility libraries are in use"
         return Finding("gpu", Status.WARNING, message, remedy)
     return Finding("gpu", Status.OK, first[0])
+
+
+def _is_closed_to_us(device: Path) -> bool:
+    return device.exists() and not os.access(device, os.R_OK | os.W_OK)

@@ -39,6 +39,7 @@ AGENT_COMMANDS = {
     "cache": Command("list, check, remove, export and import entries", _in("cache")),
     "weights": Command("copy a hub model's weights into the cache", _in("weights")),
     "install": Command("copy the agent into a folder, for another image", _in("install")),
+    "completion": Command("print the script for completion in bash or zsh", _in("completion")),
 }
 
 
@@ -52,7 +53,7 @@ def dispatch(commands: Mapping[str, Command], arguments: list[str]) -> int:
         elif name in ("-h", "--help"):
             print("usage: warmstart COMMAND [--help] ...\n\nStart vLLM without compiling.\n")
             for known, command in commands.items():
-                print(f"  {known:<10}{command.summary}")
+                print(f"  {known:<12}{command.summary}")
             print(_EXAMPLES)
         elif name not in commands:
             problem = f"unknown command {name!r}" if name else "no command"

@@ -14,12 +14,14 @@ from warmstart_agent.checks import machine
 from warmstart_agent.checks.machine import Finding, Status
 from warmstart_agent.commands.advice import ADVICE
 from warmstart_agent.commands.options import add_machine_options, add_store_options, store_of
+from warmstart_agent.engine import internals
 from warmstart_agent.key.software import Installation
 from warmstart_agent.settings import CacheMode
 from warmstart_agent.supervisor.launch import check_program
 from warmstart_agent.workspace import Workspace, default_work_dir
-from warmstart_agent.workspace.journal import FeatureLost, Unsupported
+from warmstart_agent.workspace.journal import ByContent, FeatureLost, Unsupported
 from warmstart_core.flags import Parser, split_command
+from warmstart_core.formats.report import Reuse
 from warmstart_core.store import ANSWER_SECONDS, Store
 from warmstart_core.store.service import ServiceStore
 from warmstart_core.util.deadline import within
@@ -35,7 +37,6 @@ It looks at the vllm on the path, or at the program of the command after --.
 examples:
   warmstart doctor
   warmstart doctor --cache https://cache.example:8470 --token-file token -- /opt/venv/bin/vllm"""
-_TESTED = ("0.32.", "0.35.")
 _IMPORT_SECONDS = 300
 _FOLDER_REMEDY = "Name a folder with --cache that has room; a group's needs `chmod -R g+rwX` once."
 _TRY_THE_HOOK = "from warmstart_agent.hook.features import walk; walk()"
@@ -94,34 +95,43 @@ def _findings(options: Namespace, program: str, show: Callable[[str], None]) -> 
 
 
 def _support(installation: Installation, version: str) -> Finding:
-    tested = " or ".join(series.rstrip(".") for series in _TESTED)
+    tested = ", ".join(internals.TESTED)
     if not version:
         message = f"vLLM is not installed in {installation.prefix}"
         return Finding("vllm", Status.FAILED, message, "install it, or name its program after --")
     try:
+        why_by_content = internals.why_by_content(installation.source)
         with tempfile.TemporaryDirectory() as folder:
             workspace = Workspace(Path(folder))
             workspace.reset()
+            if why_by_content:
+                workspace.journal.record(ByContent(why_by_content))
             command = [installation.interpreter, "-c", _TRY_THE_HOOK]
             environment = workspace.hooked(os.environ)
             problem = machine.run_tool(command, folder, environment, _IMPORT_SECONDS)[1]
             lost = {event.message for event in workspace.journal.events(FeatureLost)}
             refusals = workspace.journal.events(Unsupported)
+            by_content = workspace.journal.events(ByContent)
+    except CacheError as error:
+        return Finding("vllm", Status.FAILED, str(error), f"use one of vLLM {tested}")
     except OSError as error:
         return Finding("vllm", Status.SKIPPED, f"there is no temporary folder: {cause(error)}")
     if refusals:
-        remedy = f"use vLLM {tested}, or a later Warmstart; until then every start compiles"
+        remedy = f"use one of vLLM {tested}, or a later Warmstart; until then every start compiles"
         return Finding("vllm", Status.FAILED, refusals[0].message, remedy)
     if problem:
         message = f"vLLM {version} cannot be imported: {problem}"
         return Finding("vllm", Status.FAILED, message, "mend any other check, or reinstall vLLM")
+    message = f"vLLM {version} has all that the hook uses"
+    if by_content:
+        message = f"vLLM {version} traces at each start, and reuses by content: {by_content[0].why}"
     if lost:
         message = f"vLLM {version} works, less what is optional: {'; '.join(sorted(lost))}"
-        return Finding("vllm", Status.WARNING, message, f"use vLLM {tested}, or a later Warmstart")
-    if not version.startswith(_TESTED):
-        message = f"vLLM {version} has all that the hook uses, but only {tested} is tested"
-        return Finding("vllm", Status.WARNING, message, "see that warmstart prewarm passes")
-    return Finding("vllm", Status.OK, f"vLLM {version} has all that the hook uses")
+    reuse = Reuse.CONTENT if by_content else Reuse.SIGNATURE
+    if lost or internals.TESTED.get(".".join(version.split(".")[:2])) != reuse:
+        remedy = f"see that warmstart prewarm passes; the tested releases are {tested}"
+        return Finding("vllm", Status.WARNING, message, remedy)
+    return Finding("vllm", Status.OK, message)
 
 
 def _cache(store: Store, mode: CacheMode) -> Iterator[Finding]:

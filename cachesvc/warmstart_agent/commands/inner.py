@@ -51,9 +51,7 @@ def main() -> NoReturn:
 
 def _run(argv: list[str], command: str = "run") -> int:
     from warmstart_agent.supervisor.launcher import Notes
-    from warmstart_agent.workspace import unboot
 
-    unboot()
     Notes.from_above().note_found()
     return int(import_module(f"warmstart_agent.commands.{command}").main(["--", *argv]))
 

@@ -44,7 +44,8 @@ def bundle() -> dict[str, bytes]:
         for name, source in files.items():
             zipped.writestr(zipfile.ZipInfo(name), source.read_bytes(), zipfile.ZIP_DEFLATED)
     boot = files["warmstart_agent/hook/boot/sitecustomize.py"]
-    return {"agent.zip": archive.getvalue(), boot.name: boot.read_bytes()}
+    names = (boot.name, "usercustomize.py", "__init__.py")  # its docstring says why
+    return {"agent.zip": archive.getvalue(), **dict.fromkeys(names, boot.read_bytes())}
 
 
 def _files() -> dict[str, Path]:

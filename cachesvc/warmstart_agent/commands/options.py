@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Mapping
 
 from warmstart_agent.settings import CacheMode, Settings
 from warmstart_agent.workspace.kinds import KINDS
@@ -127,6 +128,22 @@ def parse_settings(command: str, arguments: list[str]) -> Settings:
         is_prewarm=command == "prewarm",
         variables=_as_variables(options),
     )
+
+
+def variables_for_run(keywords: Mapping[str, object]) -> dict[str, str]:
+    """For `warmstart.enable`. Raises TypeError or ValueError."""
+    words = []
+    for name, value in keywords.items():
+        flag = f"--{name.replace('_', '-')}"
+        if not re.search(rf"^  {re.escape(flag)}\s", _parser("run", "").format_help(), re.M):
+            raise TypeError(f"enable() got an unexpected keyword argument {name!r}")
+        text = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+        if text not in (None, "") and text is not False:
+            words.append(flag if text is True else f"{flag}={text}")
+    try:
+        return parse_settings("run", [*words, "--", "python"]).variables
+    except CommandError as error:
+        raise ValueError(str(error)) from None
 
 
 def _as_variables(options: argparse.Namespace) -> dict[str, str]:

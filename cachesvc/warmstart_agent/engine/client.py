@@ -20,6 +20,7 @@ from warmstart_agent.engine.command import ServeCommand
 from warmstart_core.util.errors import cause
 
 OWN_REQUEST = "Warmstart-Check"  # a header: such a request is not held until the check has ended
+OWN_REQUEST_ID = "warmstart-check-"  # the same, where only a request's id can be seen
 
 _LOOPBACK_FOR = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 _LOOK_MILLISECONDS = 200
@@ -89,6 +90,8 @@ class Endpoint:
 
     def request(self, path: str, body: object = None, timeout: float | None = None) -> Any:
         headers, data, timeout = self._headers, None, timeout or self._patience
+        if OWN_REQUEST in headers:
+            headers = headers | {"X-Request-Id": OWN_REQUEST_ID + uuid.uuid4().hex}
         if isinstance(body, Upload):
             boundary = uuid.uuid4().hex
             headers = headers | {"Content-Type": f"multipart/form-data; boundary={boundary}"}

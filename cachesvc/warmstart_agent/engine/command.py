@@ -76,7 +76,7 @@ class ServeCommand:
 
     @property
     def rank_counts(self) -> list[str]:
-        return list(map(self._count, _RANK_COUNTS))
+        return rank_counts(self.options)
 
     def eager(self) -> "ServeCommand":
         """The same server with nothing compiled. The last flag wins, over a config file too."""
@@ -85,6 +85,10 @@ class ServeCommand:
 
     def _count(self, name: str) -> str:
         return str(self.options.get(name, "1"))
+
+
+def rank_counts(options: dict[str, Any]) -> list[str]:
+    return [str(options.get(name, "1")) for name in _RANK_COUNTS]
 
 
 def parse_command(argv: list[str]) -> ServeCommand:
@@ -119,7 +123,10 @@ def parse_serve_command(argv: list[str]) -> ServeCommand:
     model = _model(arguments if is_cli else [], options.pop("model", None))
     program = ProgramIdentity.of(argv) if Path(argv[0]).name != "vllm" else None
     unread = [one for one in arguments if one.name == "config" and one.words[0] != "--config"]
-    if (compilation := options.get(COMPILATION_CONFIG)) is not None:
+    # A bare number is the mode, which 0.11 calls the level.
+    given = [one.keys + one.values for one in arguments if one.name == COMPILATION_CONFIG]
+    is_number = len(given) == 1 and "".join(given[0]).isdecimal()
+    if (compilation := options.get(COMPILATION_CONFIG)) is not None and not is_number:
         others = _without(argv, COMPILATION_CONFIG)
         argv = [*others, f"--{COMPILATION_CONFIG}", json.dumps(compilation)]
     return ServeCommand(

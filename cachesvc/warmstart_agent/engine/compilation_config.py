@@ -2,12 +2,13 @@
 
 import ast
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
+from warmstart_agent.engine.internals import Source
 from warmstart_core.util.errors import CommandError
+from warmstart_core.util.log import say
 
-SOURCE = "vllm/config/compilation.py"
+_MODULE = "vllm.config.compilation"
 
 _REPLACEMENTS = {
     "full_cuda_graph": '"cudagraph_mode": "FULL"',
@@ -25,10 +26,10 @@ _REPLACEMENTS = {
 }
 
 
-def check_keys(config: dict[str, Any], source: Path) -> None:
+def check_keys(config: dict[str, Any], source: Source) -> None:
     try:
-        module = ast.parse(source.read_bytes())
-    except (OSError, SyntaxError):  # a newer Python's syntax: leave the check to vLLM
+        module = ast.parse(text := source(_MODULE))
+    except SyntaxError:  # a newer Python's syntax: leave the check to vLLM
         return
     # Only classes without bases: of others, the source here does not show every field.
     classes = {
@@ -40,7 +41,12 @@ def check_keys(config: dict[str, Any], source: Path) -> None:
         for node in module.body
         if isinstance(node, ast.ClassDef) and not node.bases
     }
-    _check(config, "CompilationConfig", classes, "")
+    try:
+        _check(config, "CompilationConfig", classes, "")
+    except CommandError as error:
+        if "forbid" in text + source("vllm.config.utils"):
+            raise
+        say(f"this vLLM ignores what it does not know: {error}")
 
 
 def _check(config: Any, class_name: str, classes: dict[str, dict[str, str]], path: str) -> None:

@@ -14,6 +14,7 @@ LAUNCHER_VARIABLE = "WARMSTART_LAUNCHER_DIR"
 POD_VARIABLE = "WARMSTART_POD_DIR"  # the same in a labelled pod
 WORKSPACE_VARIABLE = "WARMSTART_HOOK_WORKSPACE"
 LATER_VARIABLES = "WARMSTART_HOOK_VARIABLES"  # for a program: what to set once it imports vLLM
+IMPORTED_VARIABLE = "WARMSTART_HOOK_IMPORTED"  # the packages that a running program has already
 WORKER = "vllm.v1.worker.gpu_worker"  # the CPU's worker builds on it too
 INNER_AGENT = "from warmstart_agent.commands.inner import main; main()"
 
@@ -51,3 +52,10 @@ def python_target(argv: list[str]) -> tuple[str, int]:
 
 def own_command() -> list[str]:
     return [sys.executable, *sys.orig_argv[1:]]
+
+
+def restore_python_path() -> None:
+    """A tracer's sitecustomize may have taken itself off it, and is meant for vLLM."""
+    with open("/proc/self/environ", "rb") as file:
+        if given := re.search(rb"(?:^|\0)PYTHONPATH=([^\0]*)", file.read()):
+            os.environb[b"PYTHONPATH"] = given[1]

@@ -22,18 +22,16 @@ class _Finder:
         self.first_environment = dict(os.environ)
         self.is_early_process = False
         self.at_each_import: list[Callable[[str], None]] = []
+        self.at_each_package: Callable[[str], None] = lambda _: None
         self._gc_threshold: tuple[int, ...] | None = None
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if name == "vllm" and self._gc_threshold is None:
-            self._gc_threshold = gc.get_threshold()
-            from warmstart_agent.hook.preload import start
-            from warmstart_agent.hook.session import IS_PROGRAM
-
-            gc.set_threshold(_PROGRAM_GC_THRESHOLD if IS_PROGRAM else _SERVER_GC_THRESHOLD)
-            start.before_vllm()
+            self._begin()
+        if path is None:
+            self.at_each_package(name)
         for step in self.at_each_import:
             step(name)
         if name.partition(".")[0] not in _PATCHED_PACKAGES:
@@ -48,6 +46,29 @@ class _Finder:
         if spec and spec.loader:
             spec.loader = _Loader(spec.loader, features.apply)  # type: ignore[assignment]
         return spec
+
+    def _begin(self) -> None:
+        self._gc_threshold = gc.get_threshold()
+        from warmstart_agent.hook.preload import start
+        from warmstart_agent.hook.session import IS_PROGRAM
+
+        gc.set_threshold(_PROGRAM_GC_THRESHOLD if IS_PROGRAM else _SERVER_GC_THRESHOLD)
+        start.before_vllm()
+
+    def catch_up(self) -> None:
+        """With a vLLM that was imported before the hook."""
+        self._begin()
+        from warmstart_agent.hook import features
+
+        for name in [name for name in features.BY_PATCHED_MODULE if name in sys.modules]:
+            features.apply(sys.modules[name])
+        # Its modules may hold the stock functions in which it would have waited.
+        features.restore_wait.for_everything()
+
+    def note_python_path(self) -> None:
+        """A tracer may take itself off it, as Python starts."""
+        if "PYTHONPATH" in os.environ:
+            self.first_environment["PYTHONPATH"] = os.environ["PYTHONPATH"]
 
     def end_of_imports(self) -> None:
         ours = gc.get_threshold()[0]

@@ -54,13 +54,13 @@ def watching(is_on: bool) -> Iterator[None]:
 
 def _may_shape_a_graph(frame: FrameType | None) -> bool:
     """Beside a compile, only a plugin's reading counts: any library reads all sorts at import."""
-    while frame and _package(frame) in sys.stdlib_module_names:
+    while frame and package_of(frame) in sys.stdlib_module_names:
         frame = frame.f_back
-    if frame is None or _package(frame) in _KEYED:
+    if frame is None or package_of(frame) in _KEYED:
         return False
     if is_compiling or _is_loose_torch_code(frame):
         return True
-    while frame and _package(frame) not in plugins:
+    while frame and package_of(frame) not in plugins:
         frame = frame.f_back
     return frame is not None
 
@@ -68,8 +68,8 @@ def _may_shape_a_graph(frame: FrameType | None) -> bool:
 def _is_loose_torch_code(frame: FrameType) -> bool:
     """As a mounted worker class is. A program's own script reads what is new at each run."""
     is_installed = "-packages/" in frame.f_code.co_filename
-    return "torch" in frame.f_globals and not is_installed and not _package(frame).endswith("__")
+    return "torch" in frame.f_globals and not is_installed and not package_of(frame).endswith("__")
 
 
-def _package(frame: FrameType) -> str:
+def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]

@@ -15,8 +15,14 @@ from warmstart_agent.key.hardware import (
     driver_of,
     hardware,
 )
+from warmstart_agent.key.packages import Package, always_counted
 from warmstart_agent.key.software import Installation
-from warmstart_agent.legacy.keys import former_inputs, is_trusted
+from warmstart_agent.legacy.keys import (
+    SECOND_HARMLESS_VARIABLE,
+    environment_of,
+    former_inputs,
+    is_trusted,
+)
 from warmstart_core.formats.shown import shown_inputs
 from warmstart_core.util.digests import digest
 from warmstart_core.util.redaction import redacted
@@ -29,8 +35,9 @@ _KEY_VERSION = 1
 class LaunchKey:
     inputs: dict[str, Any]
     driver: str = ""  # the exact version, where the inputs have its branch
-    former: "LaunchKey | None" = None  # see legacy/keys.py
-    was_program: bool = False  # in that form
+    # As the releases at 7530778 and at 9898c9a computed the inputs; legacy/keys.py has the second.
+    formers: tuple[dict[str, Any], ...] = ()
+    packages: Sequence[Package] = ()
 
     @property
     def digest(self) -> str:
@@ -44,15 +51,15 @@ class LaunchKey:
     @property
     def digests(self) -> list[str]:
         """What to look up, in turn."""
-        if self.former and is_trusted(self.former.inputs, self.inputs):
-            return [self.digest, self.former.digest]
-        return [self.digest]
+        trusted = (former for former in self.formers if is_trusted(former, self.inputs))
+        return list(dict.fromkeys(map(digest, [self.inputs, *trusted])))
 
-    @property
-    def environment(self) -> dict[str, Any]:
-        """The parts that every graph signature repeats, so that it is safe to look up alone."""
-        return {
-            part: self.inputs[part] for part in ("version", "hardware", "software", "variables")
+    def environment(self, inputs: dict[str, Any] | None = None) -> dict[str, Any]:
+        """What every signature repeats of the key, or of other inputs on this installation."""
+        found = environment_of(inputs or self.inputs)
+        return found | {
+            "software": always_counted(found["software"], self.packages),
+            "variables": harmless.of_a_graph(found["variables"]),
         }
 
 
@@ -66,21 +73,26 @@ def launch_key(
     variables = {name: value for name, value in os.environ.items() if name not in extra_caches}
     found = hardware(software, several_ranks=command.several_ranks)
     chosen = {"device-ids": command.options.get("device-ids")} if "visible" in found else {}
-    inputs = {
+    common = {
         "version": _KEY_VERSION,
         "software": software,
         "hardware": by_driver_branch(found),
         "model": {"name": redacted(command.model), "config": _local_config(command.model)},
-        "arguments": _arguments(command, ignored) | {k: v for k, v in chosen.items() if v},
-        "variables": redacted(harmless.significant_variables(variables, ignored)),
     } | ({"extra_caches": list(extra_caches)} if extra_caches else {})
-    former = former_inputs(inputs, command, found, cpu, variables)
-    earlier = LaunchKey(former) if former != inputs else None
-    return LaunchKey(inputs, driver_of(found), earlier, command.program is not None)
+
+    def inputs(with_run_time: bool) -> dict[str, Any]:
+        flags = harmless.significant_arguments(command.options, ignored, with_run_time)
+        left_out = SECOND_HARMLESS_VARIABLE if with_run_time else harmless.VARIABLE
+        return common | {
+            "arguments": _arguments(command, flags) | {k: v for k, v in chosen.items() if v},
+            "variables": redacted(harmless.significant_variables(variables, ignored, left_out)),
+        }
+
+    formers = (inputs(True), former_inputs(inputs(True), command, found, cpu, variables))
+    return LaunchKey(inputs(False), driver_of(found), formers, installation.packages)
 
 
-def _arguments(command: ServeCommand, ignored: Sequence[str]) -> dict[str, Any]:
-    significant = harmless.significant_arguments(command.options, ignored)
+def _arguments(command: ServeCommand, significant: dict[str, Any]) -> dict[str, Any]:
     if not command.is_program:
         return dict(redacted(significant))
     code = command.program.code if command.program else ""

@@ -6,7 +6,6 @@ an untouched installation keeps the key that its RECORD files give.
 
 import hashlib
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -14,18 +13,19 @@ from pathlib import Path
 
 from warmstart_agent.key.records import Records
 
-_COMPILERS = ("vllm", "torch", "triton")
+COMPILERS = ("vllm", "torch", "triton")
 _START_UP = ("sitecustomize", "usercustomize")  # a usual place for patching any of those
-_PLUGIN_GROUP = re.compile(r"^\[(vllm\.|torch_dynamo_backends|triton\.backends)", re.MULTILINE)
 _CODE = (".py", ".jinja")  # Inductor writes kernels from templates
 _NEVER_RUN = ("__pycache__", "include", "testing")
 _OUR_OWN = b'"""Loads Warmstart into'
 
 
-def edits(path: Sequence[Path], except_below: Sequence[Path]) -> dict[str, str]:
+def edits(
+    path: Sequence[Path], plugins: Sequence[str], except_below: Sequence[Path]
+) -> dict[str, str]:
     """A digest for each package or module that has any, by the name under which it is imported."""
     records, found = cache(Records), {}
-    for name in dict.fromkeys([*_COMPILERS, *plugins(path), *_START_UP]):
+    for name in dict.fromkeys([*COMPILERS, *plugins, *_START_UP]):
         place = _imported(name, path)
         if place is None or any(map(place.is_relative_to, except_below)):
             continue
@@ -37,37 +37,18 @@ def edits(path: Sequence[Path], except_below: Sequence[Path]) -> dict[str, str]:
     return found
 
 
-def plugins(path: Sequence[Path]) -> list[str]:
-    """The names under which the code of vLLM's and torch's plugins is imported."""
-    names: set[str] = set()
-    for root in path:
-        for points in root.glob("*-info/entry_points.txt"):
-            with suppress(OSError):
-                if _PLUGIN_GROUP.search(text := points.read_text("utf-8", "replace")):
-                    names.update(re.findall(r"= *(\w+)", text), _installed_with(points))
-    return sorted(name for name in names if name.isidentifier() and name not in _COMPILERS)
-
-
-def _installed_with(points: Path) -> Iterator[str]:
-    root = points.parents[1]
-    if (record := points.with_name("RECORD")).exists():
-        text = record.read_text("utf-8", "replace")
-        yield from re.findall(r"^(\w+)(?:/.*)?\.py,", text, re.MULTILINE)
-    elif not root.name.endswith("-packages"):  # a folder on PYTHONPATH, which is all the plugin's
-        yield from (module.stem for module in root.glob("*.py"))
-        yield from (package.parent.name for package in root.glob("*/__init__.py"))
-
-
 def _imported(name: str, path: Sequence[Path]) -> Path | None:
     for root in path:
-        if os.path.isfile(root / name / "__init__.py"):
+        is_ours = os.path.exists(root / name / "agent.zip")  # as a labelled pod has it in a venv
+        if os.path.isfile(root / name / "__init__.py") and not is_ours:
             return root / name
         if os.path.isfile(module := root / f"{name}.py"):
             # Debian's own sitecustomize lies in the standard library.
             if (root / "os.py").exists() or module.read_bytes().startswith(_OUR_OWN):
                 continue
             return module
-    return next((root / name for root in path if os.path.isdir(root / name)), None)
+    folders = (root / name for root in path if name not in _START_UP)
+    return next(filter(os.path.isdir, folders), None)
 
 
 def _code(place: Path) -> Iterator[tuple[str, bytes]]:

@@ -18,6 +18,55 @@ PLACES = {
         *_ports *_addr *_address *_url *endpoint *_dir *storage_path""",
 }
 
+# These two are not in core's tables, so the operator still prewarms when one changes: vLLM may not
+# start with the new value. The release at 7530778 had them in the launch key.
+RUN_TIME_ARGUMENTS = {
+    "how much memory is set aside, once the model is compiled": """
+        gpu-memory-utilization kv-cache-memory-bytes num-gpu-blocks-override swap-space""",
+    "time-outs": "all2all-timeout-seconds endpoint-plugin-stop-timeout",
+    "the order in which requests run": "enable-prefill-hold prefill-hold-ttft-weight "
+    "prefill-hold-max-wait",
+    "what is done with the weights' pages once they are read": "release-weight-page-cache",
+}
+RUN_TIME_VARIABLES = {
+    "how much memory is set aside, once the model is compiled": """
+        VLLM_CPU_KVCACHE_SPACE VLLM_ENABLE_STARTUP_PLAN""",
+    "how requests are read, limited and answered, outside the workers": """
+        VLLM_MEDIA_* VLLM_MAX_MEDIA_* VLLM_VIDEO_LOADER_BACKEND VLLM_ASSETS_CACHE_MODEL_CLEAN
+        VLLM_HTTP_MAX_REQUEST_BODY_SIZE VLLM_MAX_TOKENIZE_TOKENS VLLM_CHAT_TEMPLATE_FUEL
+        VLLM_SERVER_DEV_MODE VLLM_SKIP_MODEL_NAME_VALIDATION VLLM_KEEP_ALIVE_ON_ENGINE_DEATH
+        VLLM_V1_OUTPUT_PROC_CHUNK_SIZE VLLM_SYSTEM_START_DATE VLLM_GPT_OSS_SYSTEM_TOOL_MCP_LABELS
+        VLLM_REQUEST_BODY_LOG_LEVEL VLLM_GC_DEBUG""",
+    "how vLLM was installed, or its tools are run": """
+        VLLM_USE_PRECOMPILED* VLLM_SKIP_*VERSION_SUFFIX VLLM_USE_RUST_BENCH VLLM_CI_USE_S3
+        CMAKE_BUILD_TYPE VERBOSE""",
+    "how many threads compile": "VLLM_TRITON_JIT_WARMUP_NUM_THREADS NVCC_THREADS",
+    "a replica's own name, or its place in a cluster": """
+        MOONCAKE_* RAY_EXPERIMENTAL_NOSET_* VLLM_RAY_DP_PACK_STRATEGY VLLM_RAY_EXTRA_ENV_*
+        VLLM_NIC_SELECTION_VARS VLLM_ELASTIC_EP_SCALE_UP_LAUNCH""",
+}
+# In the launch key, so that such a start has an entry of its own, but not in a signature.
+OUTSIDE_THE_GRAPH = {
+    "which processes there are": """
+        VLLM_WORKER_MULTIPROC_METHOD VLLM_ENABLE_V1_MULTIPROCESSING VLLM_USE_RUST_FRONTEND
+        VLLM_RUST_FRONTEND_PATH""",
+    "where a model comes from, and how it is loaded": """
+        VLLM_USE_MODELSCOPE VLLM_MODEL_REDIRECT_PATH VLLM_TEST_FORCE_LOAD_FORMAT VLLM_RELOAD_MODE
+        VLLM_FORCE_AOT_LOAD""",
+    "kernels and warm-ups beside the graph": """
+        VLLM_TUNED_CONFIG_FOLDER VLLM_FLASHINFER_AUTOTUNE_SKIP_OPS VLLM_RANDOMIZE_DP_DUMMY_INPUTS
+        VLLM_CUDAGRAPH_WARMUP_ONCE_PER_REGIME VLLM_PP_TRANSPORT""",
+}
+# What vLLM, torch and the agent set in every process. A program's worker cannot tell who did.
+_USUAL_VALUES = {
+    "CUDA_MODULE_LOADING": "LAZY",
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    "TILELANG_CLEANUP_TEMP_FILES": "1",
+    "TORCHINDUCTOR_CPP_DYNAMIC_THREADS": "1",
+    "TRITON_CACHE_AUTOTUNING": "1",
+    "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "1",
+}
+
 # Keys of the compilation config.
 COMPILATION_KEYS = {"where files are written; the hook chooses that": "cache_dir local_cache_dir"}
 
@@ -70,7 +119,8 @@ CPU_FLAGS = {
 
 
 _FAMILY = matcher(frozenset(_FAMILIES.split()))
-VARIABLE = matcher(names(VARIABLES))
+VARIABLE = matcher(names(VARIABLES) | names(RUN_TIME_VARIABLES))
+_OUTSIDE_THE_GRAPH = matcher(names(OUTSIDE_THE_GRAPH) | {"VLLM_DIST_IDENT"})  # new at each start
 _OF_THE_MACHINE = matcher(names(OF_THE_MACHINE))
 _PLACE = matcher(names(PLACES))
 CHECKPOINT_FIELD = matcher(names(CHECKPOINT_FIELDS))
@@ -78,13 +128,22 @@ CPU_FLAG = matcher(names(CPU_FLAGS))
 
 
 def significant_variables(
-    variables: Mapping[str, str], ignored: Sequence[str] = ()
+    variables: Mapping[str, str], ignored: Sequence[str] = (), left_out: re.Pattern[str] = VARIABLE
 ) -> dict[str, str]:
     return {
         name: value
         for name, value in variables.items()
         if _FAMILY.match(name)
-        and not (VARIABLE.match(name) or _SERVICE_LINK.match(value) or name in ignored)
+        and not (left_out.match(name) or _SERVICE_LINK.match(value) or name in ignored)
+    }
+
+
+def of_a_graph(variables: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in variables.items()
+        if not (VARIABLE.match(name) or _OUTSIDE_THE_GRAPH.match(name))
+        and (name, value) not in _USUAL_VALUES.items()
     }
 
 
@@ -93,9 +152,9 @@ def counts_for_plugins(name: str) -> bool:
 
 
 def significant_arguments(
-    options: Mapping[str, Any], ignored: Sequence[str] = ()
+    options: Mapping[str, Any], ignored: Sequence[str] = (), with_run_time: bool = False
 ) -> dict[str, Any]:
-    dropped = names(ARGUMENTS)
+    dropped = names(ARGUMENTS) | (set() if with_run_time else names(RUN_TIME_ARGUMENTS))
     kept = {
         name: _without_places(value) if name in CONFIGS_WITH_PLACES else value
         for name, value in options.items()

@@ -1,29 +1,27 @@
 """The software that vLLM's interpreter sees, which need not be the agent's."""
 
-import hashlib
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from warmstart_agent.engine.entry_points import is_python
-from warmstart_agent.key.edits import edits
+from warmstart_agent.key.edits import COMPILERS, edits
+from warmstart_agent.key.packages import Package, installed
 from warmstart_core.formats.key_diff import EDITED
 from warmstart_core.util.errors import CacheError, Reason, cause
 
-_OURSELVES = "vllm-warmstart"  # the key's own version says when an upgrade must miss
-# Debian's default scheme points into /usr/local, where its headers are not.
-_PROBE = (
-    "import json, sys, sysconfig; print(json.dumps([sys.version.split()[0], sys.prefix, "
-    "sys.path[1:], sysconfig.get_path('include', 'posix_prefix')]))"
-)
-_CODE_SUFFIXES = (".py", ".so")
+# Debian's default scheme points into /usr/local, where its headers are not. An editable package is
+# found by an import hook, and not on the path.
+_PROBE = """import importlib.util as u, json, sys, sysconfig
+del sys.path[:1]
+found = (u.find_spec(name) for name in ("vllm", "torch"))
+print(json.dumps([sys.version.split()[0], sys.prefix, sys.path,
+    sysconfig.get_path("include", "posix_prefix"), [one.origin for one in found if one]]))"""
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,7 @@ class Installation:
     path: list[Path]
     interpreter: str = sys.executable
     headers: Path = Path()
+    roots: dict[str, Path] = field(default_factory=dict)  # the folders that hold vllm and torch
 
     @staticmethod
     def of(program: str) -> "Installation":
@@ -41,29 +40,44 @@ class Installation:
             answer = subprocess.run(
                 [interpreter, "-c", _PROBE], capture_output=True, check=True, timeout=30
             )
-            python, prefix, path, headers = json.loads(answer.stdout.splitlines()[-1])
+            python, prefix, path, headers, origins = json.loads(answer.stdout.splitlines()[-1])
         except (OSError, ValueError, IndexError, subprocess.SubprocessError) as error:
             message = f"cannot inspect vLLM's Python, {interpreter}: {cause(error)}"
             raise CacheError(Reason.UNSUPPORTED_VLLM, message) from None
-        return Installation(python, prefix, list(map(Path, path)), interpreter, Path(headers))
+        roots = {Path(one).parent.name: Path(one).parents[1] for one in origins if one}
+        return Installation(python, prefix, [*map(Path, path)], interpreter, Path(headers), roots)
 
     def find(self, relative: str) -> Path | None:
-        return next((root / relative for root in self.path if (root / relative).is_file()), None)
+        places = (root / relative for root in (*self.path, *self.roots.values()))
+        return next(filter(os.path.isfile, places), None)
+
+    def source(self, module: str) -> str:
+        """Empty only if there is no such module."""
+        name = module.replace(".", "/")
+        root = self.roots.get(module.partition(".")[0])
+        places = (root / f"{name}.py", root / name / "__init__.py") if root else ()
+        file = next(filter(os.path.isfile, places), None)
+        return f"\n{file.read_text('utf-8', 'replace')}" if file else ""
+
+    @cached_property
+    def packages(self) -> list[Package]:
+        return installed(self.path)
+
+    @cached_property
+    def plugins(self) -> list[str]:
+        """The names under which the code of vLLM's and torch's plugins is imported."""
+        named = {name for one in self.packages if one.is_plugin for name in one.plugin_modules}
+        return sorted(name for name in named if name.isidentifier() and name not in COMPILERS)
 
     def software(self) -> dict[str, str]:
-        """Each package's version and a digest of its files, so that a rebuild differs."""
-        packages = {"python": self.python}
-        editable: list[Path] = []
-        for root in self.path:
-            for metadata in sorted([*root.glob("*.dist-info"), *root.glob("*.egg-info")]):
-                name, _, version = metadata.stem.partition("-")
-                name = re.sub(r"[-_.]+", "-", name).lower()
-                if name != _OURSELVES and name not in packages:
-                    packages[name] = f"{version} {_contents(metadata)}".strip()
-                editable += filter(None, [_editable_source(metadata)])
-        for name, edited in edits(self.path, except_below=editable).items():
-            packages[name] = f"{packages.get(name, '')} {EDITED}{edited}".strip()
-        return packages
+        found = {"python": self.python}
+        for package in self.packages:
+            if package.name not in found:
+                found[package.name] = package.description
+        editable = [source for one in self.packages if (source := one.editable_source)]
+        for name, edited in edits(self.path, self.plugins, except_below=editable).items():
+            found[name] = f"{found.get(name, '')} {EDITED}{edited}".strip()
+        return found
 
 
 def is_cpu_build(software: dict[str, str]) -> bool:
@@ -83,46 +97,3 @@ def _interpreter(script: Path) -> str:
             return found
     # A shell wrapper, such as pip's for a long path or pyenv's shim, lies beside its Python.
     return shutil.which("python3", path=script.resolve().parent) or sys.executable
-
-
-def _contents(metadata: Path) -> str:
-    hasher = hashlib.sha256()
-    try:
-        if source := _editable_source(metadata):
-            for path in _code_files(source):
-                hasher.update(os.fsencode(path.relative_to(source)) + b"\0" + path.read_bytes())
-        else:
-            hasher.update(b"\n".join(_shipped_rows((metadata / "RECORD").read_bytes())))
-    except OSError:  # system packages have no RECORD
-        return ""
-    return hasher.hexdigest()[:16]
-
-
-def _shipped_rows(record: bytes) -> list[bytes]:
-    """Less what differs between two installs of one wheel: bytecode, launchers and notes."""
-    return sorted(
-        row
-        for row in record.splitlines()
-        if not (row.endswith(b",,") or row.startswith(b"../"))
-        and not (b".pyc," in row or b".dist-info/" in row)
-    )
-
-
-def _editable_source(metadata: Path) -> Path | None:
-    try:
-        origin = json.loads((metadata / "direct_url.json").read_bytes())
-        editable = origin["dir_info"]["editable"]
-        return Path(unquote(urlsplit(origin["url"]).path)) if editable else None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-
-
-def _code_files(source: Path) -> Iterator[Path]:
-    for folder, subfolders, files in os.walk(source):
-        subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if not name.startswith(".") and not Path(folder, name, "pyvenv.cfg").exists()
-        )
-        paths = (Path(folder, name) for name in sorted(files) if name.endswith(_CODE_SUFFIXES))
-        yield from filter(Path.is_file, paths)

@@ -16,15 +16,19 @@ _SAMPLES, _SAMPLE_BYTES = 64, 1024  # a fine-tune changes whole layers
 _SAMPLING = ("generation-config", "override-generation-config")
 
 
-def fingerprint(
+def fingerprints(
     command: ServeCommand, ignored: Sequence[str] = (), folder: Path | None = None
-) -> str:
-    """Call it once vLLM has its weights. Those that it streams are known by their name alone."""
+) -> list[str]:
+    """Today's form, and that of 7530778. Call it once vLLM has its weights.
+
+    Those that it streams are known by their name alone.
+    """
     options, weights = command.options, []
     with suppress(OSError, ValueError):
         weights = [(path.name, _sampled(path)) for path in _files(folder or place_of(command))]
-    arguments = harmless.significant_arguments(options, ignored)
-    return digest([weights or command.model, arguments, [options.get(name) for name in _SAMPLING]])
+    forms = (harmless.significant_arguments(options, ignored, form) for form in (False, True))
+    sampling = [options.get(name) for name in _SAMPLING]
+    return [digest([weights or command.model, arguments, sampling]) for arguments in forms]
 
 
 def place_of(command: ServeCommand) -> Path:

@@ -1,4 +1,7 @@
-"""The launch key and the graph signature as the release at 9898c9a computed them."""
+"""The launch key and the graph signature as the release at 9898c9a computed them.
+
+The second release, at 7530778, differs from today's only in counting more.
+"""
 
 import os
 from collections.abc import Callable, Mapping
@@ -6,7 +9,7 @@ from typing import Any
 
 from warmstart_agent.engine.arguments import meaning, split
 from warmstart_agent.engine.command import ServeCommand
-from warmstart_core.formats.harmless import matcher
+from warmstart_core.formats.harmless import VARIABLES, matcher, names
 from warmstart_core.formats.vllm_flags import COMPILATION_CONFIG, unaliased
 from warmstart_core.util.redaction import redacted
 
@@ -53,6 +56,7 @@ _FAMILIES = """
     HSA_OVERRIDE_* NVIDIA_TF32_OVERRIDE CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS PYTHONOPTIMIZE"""
 _HARMLESS_VARIABLE = matcher(frozenset(_VARIABLES.split()))
 _FAMILY = matcher(frozenset(_FAMILIES.split()))
+SECOND_HARMLESS_VARIABLE = matcher(names(VARIABLES))
 
 # Every release blanks these fields before it takes vLLM's own hash of its configuration.
 BLANKED_FIELDS = frozenset(_ARGUMENTS.replace("-", "_").split())
@@ -76,6 +80,11 @@ def former_inputs(
         "model": {"name": program.name, "config": None},
         "arguments": {"code": program.code, "words": program.words},
     }
+
+
+def environment_of(inputs: dict[str, Any]) -> dict[str, Any]:
+    """What both releases repeated in each signature."""
+    return {part: inputs[part] for part in ("version", "hardware", "software", "variables")}
 
 
 def is_trusted(former: dict[str, Any], inputs: dict[str, Any]) -> bool:

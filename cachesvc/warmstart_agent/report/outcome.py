@@ -8,6 +8,7 @@ from warmstart_agent.transfer.restore import Restoration
 from warmstart_agent.workspace import Workspace
 from warmstart_agent.workspace.artifacts import Artifact
 from warmstart_agent.workspace.journal import (
+    ByContent,
     CompilerRan,
     E,
     EarlyProcessUnused,
@@ -18,7 +19,7 @@ from warmstart_agent.workspace.journal import (
 )
 from warmstart_agent.workspace.kinds import BYTECODE, GRAPHS, MODEL_INFO
 from warmstart_agent.workspace.ledger import LEFT_OVER, RESTORED, TAKEN, Files
-from warmstart_core.formats.report import Outcome, Report
+from warmstart_core.formats.report import Outcome, Report, Reuse
 from warmstart_core.util.errors import Reason
 from warmstart_core.util.log import counted, megabytes
 
@@ -40,6 +41,8 @@ def assess(workspace: Workspace, restoration: Restoration) -> Report:
             kinds[name] = {"restored": len(restored), "new": len(new)}
     graphs = _sources(_before_ready(workspace, GraphDone), restoration)
     report = Report(*_verdict(workspace, restoration, graphs, kinds), kinds=kinds)
+    if report.outcome is not Outcome.BYPASS:
+        report.reuse = Reuse.CONTENT if workspace.journal.events(ByContent) else Reuse.SIGNATURE
     every_graph = _sources(workspace.journal.events(GraphDone), restoration)
     report.graphs = list(map(_described, every_graph))
     report.late_files = {name: len(files) for name, files in late.items()}
@@ -112,6 +115,10 @@ def _verdict(
     fetched = f"{megabytes(restoration.entry.size)} in {restoration.seconds:.1f} s"
     if restoration.by_signature:
         fetched += ", found by graph signature"
+    if restoration.is_local:
+        fetched += ", from this machine's own copy, as the cache cannot be used"
+    if workspace.journal.events(ByContent) and len(graphs) > 0:
+        fetched += "; this vLLM traces at each start"
     for unused in workspace.journal.events(EarlyProcessUnused)[:1]:
         fetched += f"; a process did not start early, as {unused.why}"
     return Outcome.HIT, Reason.RESTORED, f"{counted(len(graphs), 'graph')}, {fetched}"
@@ -122,6 +129,8 @@ def _hook_trouble(workspace: Workspace) -> str | None:
         return event.message
     if not workspace.journal.events(WeightsLoaded):
         return "the hook did not run in vLLM's workers"
+    if workspace.journal.events(ByContent):  # vLLM then writes only notes for debugging there
+        return None
     if any(path.is_file() for path in (workspace.root / "vllm/torch_compile_cache").rglob("*")):
         return "vLLM compiled a graph by a route that the hook does not know"
     return None

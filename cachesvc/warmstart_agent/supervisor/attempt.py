@@ -27,7 +27,7 @@ from warmstart_agent.supervisor.watchdog import Watchdog
 from warmstart_agent.weights.read_ahead import read_ahead
 from warmstart_agent.workspace import compilers, leftovers
 from warmstart_agent.workspace.gate import Hold
-from warmstart_agent.workspace.journal import Checked, Event, FeatureLost, WeightsLoaded
+from warmstart_agent.workspace.journal import ByContent, Checked, Event, FeatureLost, WeightsLoaded
 from warmstart_core.formats.report import Report
 from warmstart_core.util.deadline import Task
 from warmstart_core.util.errors import CacheError, cause
@@ -120,6 +120,8 @@ def run_attempt(
     launch, workspace = target.launch, target.workspace
     leftovers.set_aside(workspace, launch.stamp if plan.keeps_leftovers else None)
     workspace.begin(launch.for_the_hook(), launch.stamp, bool(check))
+    if launch.why_by_content:
+        workspace.journal.record(ByContent(launch.why_by_content))
 
     def is_loading() -> bool:
         return not (child.ended.is_set() or workspace.journal.events(WeightsLoaded))

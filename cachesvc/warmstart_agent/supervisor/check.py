@@ -20,7 +20,7 @@ from warmstart_core.util.records import from_json
 _EARLIER_ANSWERS = 15  # checkpoints at one path, and a plugin's settings, share a launch key
 
 
-def check_answers(answers: Answers, entry: Manifest, fingerprint: Callable[[], str]) -> None:
+def check_answers(answers: Answers, entry: Manifest, fingerprints: Callable[[], list[str]]) -> None:
     """Raises WrongAnswerError. The weights are read last, so a sound start need not wait for it."""
     latest = _read(entry.answers)
     if are_comparable(answers, latest):
@@ -28,8 +28,8 @@ def check_answers(answers: Answers, entry: Manifest, fingerprint: Callable[[], s
             return
     elif not entry.weights:  # the first release asked other questions
         return
-    weights = fingerprint()
-    own = (record for name, record in entry.records.items() if name.partition("+")[0] == weights)
+    weights = fingerprints()
+    own = (record for name, record in entry.records.items() if name.partition("+")[0] in weights)
     if problems := [far_apart(answers, _read(record)) for record in own]:
         if all(problems):
             raise WrongAnswerError(f"answered otherwise than recorded ({problems[-1]})", answers)

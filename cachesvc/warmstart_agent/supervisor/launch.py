@@ -9,18 +9,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from warmstart_agent.engine import compilation_config
+from warmstart_agent.engine import compilation_config, internals
 from warmstart_agent.engine.child import hold_signals
 from warmstart_agent.engine.command import ServeCommand
-from warmstart_agent.engine.entry_points import INJECT_VARIABLE
+from warmstart_agent.engine.entry_points import INJECT_VARIABLE, restore_python_path
 from warmstart_agent.key import LaunchKey, launch_key
-from warmstart_agent.key.edits import plugins
 from warmstart_agent.key.hardware import cpu
 from warmstart_agent.key.software import Installation, is_cpu_build
-from warmstart_agent.key.weights import fingerprint
+from warmstart_agent.key.weights import fingerprints
+from warmstart_agent.legacy.keys import environment_of
 from warmstart_agent.settings import Settings
 from warmstart_agent.weights.downloads import Weights
-from warmstart_agent.workspace import Workspace, claim_workspace, default_work_dir
+from warmstart_agent.workspace import Workspace, claim_workspace, default_work_dir, unboot
 from warmstart_core.formats.report import clear_report
 from warmstart_core.formats.vllm_flags import COMPILATION_CONFIG
 from warmstart_core.util.digests import digest
@@ -42,6 +42,7 @@ class Launch:
     key: LaunchKey
     work_dir: Path
     began: float
+    why_by_content: str  # empty if graphs are loaded by signature
     weights: Weights = field(default_factory=Weights)
 
     @property
@@ -62,16 +63,20 @@ class Launch:
     def for_the_hook(self) -> dict[str, Any]:
         return {
             "prefix": self.installation.prefix,
-            "launch": self.key.environment,
-            "former_launch": (self.key.former or self.key).environment,
-            "was_program": self.key.was_program,
+            "launch": self.key.environment(),
+            "former_launches": list(map(environment_of, self.key.formers)),
+            "was_program": self.command.program is not None,
             "ignored": self.settings.ignored,
-            "plugins": plugins(self.installation.path),
+            "plugins": self.installation.plugins,
         }
 
-    def fingerprint(self) -> str:
+    def reuse_variables(self) -> dict[str, str]:
+        source = self.installation.source
+        return internals.variables_by_content(os.environ, source) if self.why_by_content else {}
+
+    def fingerprints(self) -> list[str]:
         folder = self.weights.folders().get(self.command.model)
-        return fingerprint(self.command, self.settings.ignored, folder)
+        return fingerprints(self.command, self.settings.ignored, folder)
 
     def claim_workspace(self) -> AbstractContextManager[Workspace]:
         return claim_workspace(self.work_dir, self.settings.extra_caches, self.key.driver)
@@ -87,6 +92,9 @@ def take_over(settings: Settings) -> Settings:
     check_program(settings.argv[0])
     hold_signals()
     os.environ.pop(INJECT_VARIABLE, None)
+    with suppress(OSError):
+        restore_python_path()
+    unboot()
     try:
         if settings.report:
             clear_report(settings.report)
@@ -116,20 +124,22 @@ def prepare_launch(settings: Settings, command: ServeCommand) -> Launch:
     """Raises CacheError where the cache cannot be tried."""
     began = time.monotonic()
     work_dir = settings.work_dir or default_work_dir(user_cache_dir())
-    installation, key = inspect_launch(command, settings.extra_caches, settings.ignored)
-    return Launch(settings, command, installation, key, work_dir, began)
+    installation, key, why = inspect_launch(command, settings.extra_caches, settings.ignored)
+    return Launch(settings, command, installation, key, work_dir, began, why)
 
 
 def inspect_launch(
     command: ServeCommand, extra_caches: list[str], ignored: list[str]
-) -> tuple[Installation, LaunchKey]:
+) -> tuple[Installation, LaunchKey, str]:
+    """With the reason for reusing by content, if there is one."""
     if word := command.unread_config:
         say(f"vLLM ignores {word}, and so does the launch key: write --config FILE, as two words")
     try:
         installation = Installation.of(command.argv[0])
         config = None if command.is_program else command.options.get(COMPILATION_CONFIG)
-        if config and (source := installation.find(compilation_config.SOURCE)):
-            compilation_config.check_keys(config, source)
+        if config:
+            compilation_config.check_keys(config, installation.source)
+        why_by_content = internals.why_by_content(installation.source)
         key = launch_key(command, installation, extra_caches, ignored)
     except OSError as error:
         message = f"cannot compute the launch key: {error.filename}: {cause(error)}"
@@ -137,4 +147,4 @@ def inspect_launch(
     except (ValueError, LookupError, TypeError) as error:  # a file is not as we know it
         message = f"cannot compute the launch key: {error!r}"
         raise CacheError(Reason.UNSUPPORTED_VLLM, message) from None
-    return installation, key
+    return installation, key, why_by_content

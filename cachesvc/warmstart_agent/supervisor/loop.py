@@ -180,7 +180,7 @@ class Loop:
         answers = self._answers = use.ask(start)
         entry = start.restorer.restoration.entry
         if answers and entry and self._kind is not Kind.TRIAL and not start.is_new_variant:
-            check_answers(answers, entry, self._launch.fingerprint)
+            check_answers(answers, entry, self._launch.fingerprints)
             # Now, while the server has had no user who could have taken it over.
             if start.owes_check and confirms(start.exercise(thorough=False), entry):
                 self._confirmed = entry.id

@@ -158,7 +158,9 @@ def _prewarm(launch: Launch, workspace: Workspace) -> None:
         try:
             if second is not served and second.has_new_files:
                 say("adding the kernels that were first built during the check")
-                draft = _pack(launch, elsewhere, served).having(processes=draft.manifest.processes)
+                first = draft.manifest
+                draft = _pack(launch, elsewhere, served).having(processes=first.processes)
+                draft = draft.also_using(first.usage)
             draft = draft.having(checks=sorted(provable(launch, {SERVED, *passed})))
             patiently(launch, partial(draft.publish, settings.store, settings.transfer_timeout))
         finally:
@@ -169,11 +171,12 @@ def _prewarm(launch: Launch, workspace: Workspace) -> None:
 
 
 def _pack(launch: Launch, workspace: Workspace, served: Served) -> Draft:
-    start, weights = served.start, launch.fingerprint()
+    start, weights = served.start, launch.fingerprints()[0]
     cold, origins = start.cold_phases(served.report), start.restorer.restoration.origins
     draft = pack(workspace, launch.key, launch.settings.namespace, served.answers, cold)
     earlier = earlier_answers(served.entry, weights) if served.entry else {}
-    return draft.grown_from(origins).having(weights=weights, earlier_answers=earlier)
+    draft = draft.grown_from(origins).also_using(start.restorer.restoration.usage)
+    return draft.having(weights=weights, earlier_answers=earlier)
 
 
 def _advise(served: Served) -> None:

@@ -1,6 +1,8 @@
 """What `warmstart run` does once vLLM has served: report, publish, and publish again for news."""
 
+import os
 import shutil
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +10,7 @@ from dataclasses import asdict
 from functools import cache, partial
 
 from warmstart_agent.engine.answers import Answers
+from warmstart_agent.engine.child import unless_interrupted
 from warmstart_agent.engine.client import RequestError
 from warmstart_agent.report.outcome import late_files
 from warmstart_agent.report.sending import Reporter
@@ -15,20 +18,27 @@ from warmstart_agent.settings import CacheMode
 from warmstart_agent.supervisor.check import earlier_answers
 from warmstart_agent.supervisor.start import Start
 from warmstart_agent.transfer.additions import Additions
+from warmstart_agent.transfer.outage import OUTAGES, give_back_kernels, local_store
 from warmstart_agent.transfer.pack import Draft, pack
 from warmstart_agent.transfer.restore import check_cpu, look_up
+from warmstart_agent.transfer.usage import usage_of
 from warmstart_agent.workspace.kinds import BYTECODE
 from warmstart_agent.workspace.ledger import RESTORED, SHARED, TAKEN, Files
 from warmstart_core.formats.manifest import Manifest
 from warmstart_core.formats.report import Outcome
 from warmstart_core.store import ANSWER_SECONDS, SEARCH_SECONDS
 from warmstart_core.store.entries import check_replaceable
-from warmstart_core.util.deadline import within
-from warmstart_core.util.errors import CacheError, Reason
+from warmstart_core.util.deadline import Task, within
+from warmstart_core.util.errors import CacheError, Reason, cause
 from warmstart_core.util.log import say
 from warmstart_core.util.retry import retrying
 
+_ANSWER_FIRST_SECONDS = 10
 _LONGEST_PAUSE_SECONDS = 600  # a try that fails late has packed the entry, beside a serving vLLM
+
+
+class _TurnTakenError(CacheError):
+    pass
 
 
 class Publisher:
@@ -48,15 +58,34 @@ class Publisher:
         self._at_start = {kind: files - late.get(kind, set()) for kind, files in inventory.items()}
         self._has_first_news = start.has_news(self._report)
         self._offered = self._ledger.of(RESTORED) if self._has_first_news else self._at_start
+        self._is_kept, self._is_over = False, threading.Event()
         self.is_behind = False  # the last try failed, and another may not
         self.reporter = Reporter(self._settings, self._report)
 
     def publish_first(self, is_wanted: Callable[[], bool]) -> None:
+        try:
+            self._publish_first(is_wanted)
+        finally:
+            self._is_over.set()
+
+    def finish(self) -> None:
+        """For the main thread, once vLLM has ended. A second signal cuts it short."""
+        with suppress(InterruptedError):
+            if unless_interrupted(partial(self._is_over.wait, self._settings.transfer_timeout)):
+                return
+        say("not published: vLLM was stopped before the upload had ended")
+
+    def _publish_first(self, is_wanted: Callable[[], bool]) -> None:
         self.reporter.announce()
+        if self._has_first_news and self._settings.mode is CacheMode.READ_WRITE and os.isatty(2):
+            # Whoever waits at a terminal may stop the server as soon as we say that it is ready.
+            Task(self._answers).wait(_ANSWER_FIRST_SECONDS)
         say(str(self._report))
         if send_verdict := self._start.send_verdict:
             with suppress(CacheError):
                 retrying(send_verdict, is_wanted, _LONGEST_PAUSE_SECONDS)
+        if self._report.reason in OUTAGES or self._report.outcome is Outcome.BYPASS:
+            self._keep_locally()
         if self._has_first_news:
             self._publish(is_wanted)
 
@@ -87,7 +116,12 @@ class Publisher:
 
     def _publish(self, is_wanted: Callable[[], bool]) -> None:
         self.is_behind, inventory = False, self._workspace.inventory()
-        again = partial(self._tell, suffix="; trying again")
+
+        def again(error: CacheError) -> None:
+            if error.reason is Reason.CACHE_UNAVAILABLE and not isinstance(error, _TurnTakenError):
+                self._keep_locally()
+            self._tell(error, "; trying again")
+
         try:
             draft = retrying(self._try, is_wanted, _LONGEST_PAUSE_SECONDS, again)
         except (CacheError, RequestError) as error:
@@ -106,6 +140,21 @@ class Publisher:
         finally:
             shutil.rmtree(self._workspace.outbox, ignore_errors=True)
         self._offered, self._has_first_news = inventory, False
+
+    def _keep_locally(self) -> None:
+        """Once, and only what has served."""
+        if self._is_kept or self._start.restorer.restoration.is_local:
+            return
+        self._is_kept = True
+        try:
+            if self._report.outcome is not Outcome.BYPASS:
+                store = local_store(self._settings.namespace)
+                self._whole(None).publish(store, self._settings.transfer_timeout)
+            give_back_kernels(self._workspace)
+        except (CacheError, RequestError, OSError) as error:
+            say(f"could not keep what was compiled in vLLM's own folders: {cause(error)}")
+        finally:
+            shutil.rmtree(self._workspace.outbox, ignore_errors=True)
 
     def _tell(self, error: Exception, suffix: str = "") -> None:
         if not self._report.published:
@@ -132,7 +181,9 @@ class Publisher:
             return within(SEARCH_SECONDS, "the request", ask)
 
         if not lease(2 * self._settings.transfer_timeout):  # packing takes time too
-            raise CacheError(Reason.CACHE_UNAVAILABLE, "another start is publishing for this key")
+            raise _TurnTakenError(
+                Reason.CACHE_UNAVAILABLE, "another start is publishing for this key"
+            )
         try:
             yield
         finally:
@@ -184,8 +235,9 @@ class Publisher:
         cold = start.cold_phases(self._report)
         draft = pack(self._workspace, self._key, self._settings.namespace, self._answers(), cold)
         is_repair = replaced is not None and replaced.id == restoration.damaged
-        return draft.grown_from(restoration.origins).having(
-            weights=start.launch.fingerprint(),
+        draft = draft.grown_from(restoration.origins).also_using(restoration.usage)
+        return draft.having(
+            weights=start.launch.fingerprints()[0],
             repairs=restoration.damaged if is_repair else "",
         )
 
@@ -195,8 +247,9 @@ class Publisher:
 
     def _child(self, parent: Manifest, lacking: Files) -> Draft:
         draft = self._additions.pack(parent, lacking, self._start.restorer.restoration.origins)
+        draft = draft.also_using(usage_of(self._workspace.journal, self._key))
         if self._start.judgement.has_outdated_answers or self._start.is_new_variant:
-            weights = self._start.launch.fingerprint()
+            weights = self._start.launch.fingerprints()[0]
             earlier = earlier_answers(parent, weights)
             return draft.having(
                 answers=asdict(self._answers()), weights=weights, earlier_answers=earlier

@@ -4,24 +4,28 @@ import shutil
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from warmstart_agent.engine.command import rank_counts
 from warmstart_agent.supervisor.launch import Launch
 from warmstart_agent.transfer.by_signature import SignatureLookup
 from warmstart_agent.transfer.explain_miss import Explanation, explain_absence
-from warmstart_agent.transfer.restore import Restoration, look_up, mix_in, restore
+from warmstart_agent.transfer.outage import OUTAGES, local_store
+from warmstart_agent.transfer.restore import Restoration, look_up, mix_in, restore, take_first_files
+from warmstart_agent.transfer.usage import telling_packages
 from warmstart_agent.workspace import Workspace, leftovers
 from warmstart_agent.workspace.borrowing import borrow
 from warmstart_agent.workspace.journal import (
     EntryRestored,
     LeftoversUsed,
+    ModulesUsed,
     RestoreNeeded,
     WeightsLoaded,
 )
-from warmstart_agent.workspace.kinds import INDUCTOR, KINDS, TRITON
+from warmstart_agent.workspace.kinds import INDUCTOR, KINDS, READ_BEFORE_WEIGHTS, TRITON
 from warmstart_agent.workspace.ledger import LEFT_OVER
-from warmstart_core.formats.manifest import Manifest
+from warmstart_core.formats.manifest import Manifest, is_program
 from warmstart_core.store import ANSWER_SECONDS, Store
 from warmstart_core.store.entries import check_not_a_pods
 from warmstart_core.util.deadline import Cancelled, Task, checkpoint, within
@@ -32,7 +36,7 @@ from warmstart_core.util.retry import for_seconds, retrying
 
 Source = Store | CacheError  # where to restore from, or the reason not to
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS, _SEARCH_POLL_SECONDS = 0.05, 0.02
 _EXPLANATION_SECONDS = 2  # the search has had the whole compile already
 _SHORT_PAUSE_SECONDS, _LONG_PAUSE_SECONDS = 0.5, 4
 
@@ -72,6 +76,7 @@ class Restorer:
                 self._take(Restoration(miss=source))
             else:
                 self._take(self._restore(source, vllm_pid))
+                self._make_up_for_a_miss(source, vllm_pid)
             self._add_kernels_at_hand()
             if not isinstance(source, CacheError):
                 self._go_on_looking(source)
@@ -121,6 +126,54 @@ class Restorer:
             return retrying(once, lambda: is_early() or not needed(), _SHORT_PAUSE_SECONDS)
         except CacheError as error:
             return Restoration(miss=error)
+
+    def _make_up_for_a_miss(self, store: Store, vllm_pid: int) -> None:
+        miss, settings = self.restoration.miss, self._launch.settings
+        if miss and miss.reason is Reason.NO_ENTRY:
+            search = self._explain(store, miss)
+            if self.plan.starts_early and not settings.is_prewarm:
+                self._start_like_the_nearest(store, search, vllm_pid)
+        elif miss and miss.reason in OUTAGES and not settings.is_prewarm:
+            local, key = local_store(settings.namespace), self._launch.key.digest
+            timeout, vet = settings.transfer_timeout, self._check_not_refused
+            if (found := restore(local, key, self._workspace, timeout, vet)).entry:
+                self._take(replace(found, is_local=True))
+
+    def _explain(self, store: Store, miss: CacheError) -> Task[Explanation]:
+        with self._lock:
+            self._absence = self._absence or Task(
+                partial(explain_absence, store, self._launch.key, miss)
+            )
+            return self._absence
+
+    def _start_like_the_nearest(self, store: Store, search: Task[Explanation], pid: int) -> None:
+        """Its processes and model information do not depend on the graphs."""
+        launch, is_early = self._launch, for_seconds(_EXPLANATION_SECONDS)
+        while not search.wait(_SEARCH_POLL_SECONDS):
+            checkpoint()
+            if not is_early() or self._workspace.journal.events(RestoreNeeded):
+                return
+        with suppress(Exception):  # whatever its manifest holds, it only saves time
+            entry = search.result().nearest
+            if entry and launch.key.environment(entry.inputs) == launch.key.environment(
+                launch.key.shown
+            ):
+                self._check_not_refused(entry)
+                if rank_counts(entry.inputs["arguments"]) == launch.command.rank_counts:
+                    self._plan_processes(pid, entry)
+                take_first_files(store, entry, self._workspace, ANSWER_SECONDS)
+
+    def _check_shareable(self, entry: Manifest, signature: str) -> None:
+        """For an entry of another launch key."""
+        self._check_not_refused(entry)
+        key, events = self._launch.key, self._workspace.journal.events
+        if packages := telling_packages(entry, key, events(ModulesUsed)):
+            raise CacheError(Reason.NO_ENTRY, f"it was made with another {packages[0]}")
+        # The check would stop a server that has other weights, and kernels alone are not worth it.
+        is_checked = self._launch.command.has_http and not entry.is_verified
+        is_other = entry.inputs.get("model") != key.inputs["model"] and not is_program(entry.inputs)
+        if signature in entry.usage.engines and is_checked and is_other:
+            raise CacheError(Reason.NO_ENTRY, "it is unverified, and of another model")
 
     def _check_not_refused(self, entry: Manifest) -> None:
         if self.plan.refused and self.plan.refused[0] == entry.id:
@@ -187,13 +240,18 @@ class Restorer:
         workspace, timeout = self._workspace, self._launch.settings.transfer_timeout
         try:
             if late_entry:
-                self._take(mix_in(store, late_entry, workspace, timeout, fills_empty=True))
+                self._take(mix_in(store, late_entry, workspace, timeout, workspace.kinds))
                 shutil.rmtree(workspace.wanted)
                 return
             if (miss := self.restoration.miss) and miss.reason is Reason.NO_ENTRY:
-                with self._lock:
-                    self._absence = Task(partial(explain_absence, store, self._launch.key, miss))
-            lookup = SignatureLookup(store, workspace, timeout, self._check_not_refused, self._take)
+                self._explain(store, miss)
+            # Nodes must all have the results of tuning, or all lack them.
+            whole = (
+                set() if self._launch.command.spans_nodes else KINDS.keys() - READ_BEFORE_WEIGHTS
+            )
+            lookup = SignatureLookup(
+                store, workspace, timeout, self._check_shareable, self._take, whole
+            )
             while True:
                 time.sleep(_POLL_SECONDS)
                 checkpoint()

@@ -1,10 +1,11 @@
 """What `warmstart run` does: start the command, whatever it is, and report on it."""
 
+import os
 from dataclasses import replace
 
 from warmstart_agent.checks.likely_cause import likely_cause
 from warmstart_agent.engine.command import ServeCommand, parse_serve_command, program_command
-from warmstart_agent.engine.entry_points import is_python, server_head
+from warmstart_agent.engine.entry_points import IMPORTED_VARIABLE, is_python, server_head
 from warmstart_agent.engine.hub_models import at_commit
 from warmstart_agent.report.sending import Reporter
 from warmstart_agent.settings import CacheMode, Settings
@@ -37,7 +38,12 @@ def serve(settings: Settings) -> int:
             if not is_python(settings.argv[0]):
                 return _run_launcher(settings, launcher)
             passing_on = replace(settings, variables=launcher.variables)
-            launch = prepare_launch(passing_on, program_command(settings.argv))
+            try:
+                launch = prepare_launch(passing_on, program_command(settings.argv))
+            except CacheError as error:
+                if error.reason is not Reason.UNSUPPORTED_VLLM:
+                    raise
+                return _run_launcher(settings, launcher)  # it may start another Python's vLLM
             return _supervise(launch, launcher.notes)
     except CacheError as why:
         return _bypass(settings, command, why)
@@ -47,6 +53,10 @@ def work_beside(settings: Settings) -> None:
     """For a program that is running already, and has started this agent. Raises CacheError."""
     _check_enabled(settings)
     launch = prepare_launch(replace(settings, variables={}), program_command(settings.argv))
+    imported = os.environ.pop(IMPORTED_VARIABLE, "").split()
+    if "vllm" in imported and (early := set(imported) & set(launch.installation.plugins)):
+        message = f"the plugin {min(early)} was imported too soon to see what it reads"
+        raise CacheError(Reason.UNSUPPORTED_COMMAND, f"{message}: call warmstart.enable() first")
     with launch.claim_workspace() as workspace, RunningAProgram(settings) as use:
         Loop(launch, workspace, RunningProgram).run(use)
 
@@ -87,7 +97,9 @@ def _bypass(settings: Settings, command: ServeCommand | None, why: CacheError) -
 
 def _say_failure(settings: Settings, attempt: Attempt, workspace: Workspace | None) -> str:
     if attempt.was_interrupted:
-        return "vLLM was stopped by a signal before it was ready"
+        failure = "vLLM was stopped by a signal before it was ready"
+        say(failure + ("; the next start keeps the kernels that it finished" if workspace else ""))
+        return failure
     failure = f"vLLM {attempt.failure} before it was ready"
     if attempt.failed and (why := likely_cause(settings.argv[0], attempt.exit_code, workspace)):
         say(f"error: {(failure := f'{failure}; {why}')}")

@@ -40,9 +40,10 @@ class Start:
 
     @property
     def own_entry(self) -> Manifest | None:
-        """What it restored, unless that is stored under another launch key."""
-        entry = self.restorer.restoration.entry
-        return entry if entry and entry.launch_key == self.launch.key.digest else None
+        """What it restored, if the cache has that under this launch key."""
+        entry, is_local = self.restorer.restoration.entry, self.restorer.restoration.is_local
+        is_own = entry and entry.launch_key == self.launch.key.digest and not is_local
+        return entry if is_own else None
 
     @property
     def is_new_variant(self) -> bool:
@@ -106,6 +107,8 @@ class Start:
         if report.outcome is Outcome.HIT:
             compiled = report.kinds.get(BYTECODE.name, {})
             lacks_bytecode = compiled.get("new", 0) > compiled.get("restored", 0)
+            if self.launch.command.is_program and self.restorer.restoration.by_signature:
+                return False  # or each new script and argument would store all of it again
             return self.own_entry is None or lacks_bytecode
         return report.outcome is not Outcome.BYPASS and any(n["new"] for n in report.kinds.values())
 

@@ -53,7 +53,7 @@ class Target(ABC):
         return Child(self.launch.command.argv, environment)
 
     def environment(self) -> dict[str, str]:
-        environment = self.workspace.hooked(os.environ)
+        environment = self.workspace.hooked(os.environ) | self.launch.reuse_variables()
         if "PYTHONPYCACHEPREFIX" not in environment and bytecode.is_missing(
             self.launch.installation
         ):
@@ -129,7 +129,7 @@ class Program(Target):
         hooked = self.workspace.hooked(os.environ)
         later = {
             name: hooked.pop(name) for name in (*self.workspace.variables(), *CACHING_DEFAULTS)
-        }
+        } | self.launch.reuse_variables()
         passed_on = self.launch.settings.variables if self.launch.command.is_program else {}
         return {**os.environ, **passed_on, **hooked, LATER_VARIABLES: json.dumps(later)}
 

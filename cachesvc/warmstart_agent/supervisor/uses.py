@@ -1,9 +1,12 @@
 """What `warmstart run` does with a start that is ready: report it, and publish what it built."""
 
 import threading
+from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from warmstart_agent.engine.answers import Answers
+from warmstart_agent.engine.child import unless_interrupted
 from warmstart_agent.engine.command import ServeCommand
 from warmstart_agent.report.sending import Reporter
 from warmstart_agent.settings import Settings
@@ -49,6 +52,12 @@ class Serving(_Reporting):
     def __init__(self, settings: Settings, command: ServeCommand | None) -> None:
         super().__init__(settings)
         self.holds_requests = bool(command and command.has_http)
+        self._publisher: Publisher | None = None
+
+    def __exit__(self, *details: object) -> None:
+        if self._publisher:
+            self._publisher.finish()
+        super().__exit__(*details)
 
     def ask(self, start: Start) -> Answers | None:
         return start.probe()
@@ -60,7 +69,7 @@ class Serving(_Reporting):
         def answers() -> Answers:
             return start.exercise(thorough=False) if self.holds_requests else Answers()
 
-        publisher = Publisher(start, answers)
+        publisher = self._publisher = Publisher(start, answers)
         publisher.publish_first(is_serving)
         pause = self._settings.republish_after
         while not start.child.ended.wait(pause):
@@ -85,9 +94,10 @@ class RunningAProgram(_Reporting):
             self._publish_what_has_answered(start)
 
     def __exit__(self, *details: object) -> None:
-        if self._start and not self._start.child.interrupted:
-            with despite_errors():  # the exit code is the program's
-                self._publish_what_has_answered(self._start)
+        if start := self._start:
+            with despite_errors(), suppress(InterruptedError):  # the exit code is the program's
+                last = partial(self._publish_what_has_answered, start)
+                unless_interrupted(last) if start.child.interrupted else last()
         super().__exit__(*details)
 
     def _publish_what_has_answered(self, start: Start) -> None:

@@ -1,7 +1,7 @@
 """With no entry for the launch key, fetching a graph by its signature when the hook asks."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -21,10 +21,12 @@ class SignatureLookup:
         store: Store,
         workspace: Workspace,
         timeout: float,
-        vet: Callable[[Manifest], None],
+        vet: Callable[[Manifest, str], None],
         found: Callable[[Restoration], None],
+        fills_empty: Container[str] = (),
     ) -> None:
-        """`vet` raises CacheError for an entry that must not be used."""
+        """`vet` raises CacheError for an entry that must not be used for that signature."""
+        self._fills_empty = fills_empty
         self._store, self._workspace, self._timeout, self._found = store, workspace, timeout, found
         self._entries: list[Manifest] = []
         self._vet, self._so_far, self._is_open = vet, Restoration(), True
@@ -43,8 +45,8 @@ class SignatureLookup:
         try:
             find = partial(self._store.find, graph_signature)
             entry = within(ANSWER_SECONDS, "the look-up", find)
-            self._vet(entry)
-            new = mix_in(self._store, entry, self._workspace, self._timeout)
+            self._vet(entry, graph_signature)
+            new = mix_in(self._store, entry, self._workspace, self._timeout, self._fills_empty)
         except CacheError as error:
             if error.reason is not Reason.NO_ENTRY:  # each further graph would pay for it again
                 self._is_open = False
@@ -57,6 +59,7 @@ class SignatureLookup:
             seconds=old.seconds + time.monotonic() - began,
             names=old.names | new.names,
             origins=old.origins + new.origins,
+            usage=old.usage | new.usage,
             by_signature=True,
         )
         self._found(self._so_far)

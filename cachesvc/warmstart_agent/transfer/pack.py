@@ -12,13 +12,22 @@ from typing import Any
 from warmstart_agent.engine.answers import Answers
 from warmstart_agent.key import LaunchKey
 from warmstart_agent.key.hardware import cpu
+from warmstart_agent.transfer.usage import usage_of
 from warmstart_agent.workspace import Workspace, process_tree
 from warmstart_agent.workspace.artifacts import Artifact
 from warmstart_agent.workspace.journal import GraphDone, Unpublishable
 from warmstart_agent.workspace.kinds import GRAPHS, INDUCTOR, ninja
 from warmstart_agent.workspace.ledger import Files
 from warmstart_core.formats import archive, layout
-from warmstart_core.formats.manifest import MAX_ORIGINS, SERVED, Blob, Graph, Manifest, Origin
+from warmstart_core.formats.manifest import (
+    MAX_ORIGINS,
+    SERVED,
+    Blob,
+    Graph,
+    Manifest,
+    Origin,
+    Usage,
+)
 from warmstart_core.formats.phases import Phases
 from warmstart_core.formats.report import now
 from warmstart_core.store import Store
@@ -54,6 +63,9 @@ class Draft:
 
     def having(self, **fields: Any) -> "Draft":
         return replace(self, manifest=replace(self.manifest, **fields))
+
+    def also_using(self, usage: Usage) -> "Draft":
+        return self.having(usage=usage | self.manifest.usage)
 
     def grown_from(self, origins: list[Origin]) -> "Draft":
         return self.having(origins=list(dict.fromkeys(origins))[:MAX_ORIGINS]) if origins else self
@@ -125,6 +137,7 @@ def pack(
         origins=[Origin(entry_id, key.digest)],
         listings=packed.listings,
         hides_values=True,
+        usage=usage_of(workspace.journal, key),
     )
     return Draft(manifest, workspace.outbox, packed.inventory, packed.names)
 

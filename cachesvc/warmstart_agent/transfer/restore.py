@@ -3,7 +3,7 @@
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,10 +12,10 @@ from typing import BinaryIO
 from warmstart_agent.key.hardware import cpu
 from warmstart_agent.transfer.download import download
 from warmstart_agent.workspace import Workspace
-from warmstart_agent.workspace.kinds import BYTECODE, GRAPHS, READ_BEFORE_WEIGHTS, Kind
+from warmstart_agent.workspace.kinds import BYTECODE, GRAPHS, MODEL_INFO, READ_BEFORE_WEIGHTS, Kind
 from warmstart_agent.workspace.ledger import RESTORED
 from warmstart_core.formats import archive
-from warmstart_core.formats.manifest import Blob, Manifest, Origin
+from warmstart_core.formats.manifest import Blob, Manifest, Origin, Usage
 from warmstart_core.store import ANSWER_SECONDS, Store
 from warmstart_core.util.deadline import checkpoint, within
 from warmstart_core.util.digests import digest
@@ -32,6 +32,8 @@ class Restoration:
     seconds: float = 0.0
     names: dict[str, set[str]] = field(default_factory=dict)  # in each blob, by its digest
     origins: list[Origin] = field(default_factory=list)  # of every entry that gave files
+    usage: Usage = field(default_factory=Usage)  # likewise
+    is_local: bool = False  # from the copy that a start left here while the cache was down
     is_late: bool = False  # vLLM had begun to use the workspace
     by_signature: bool = False  # not by a launch key
     damaged: str = ""  # the id of an entry that could not be restored
@@ -102,15 +104,18 @@ def mix_in(
     entry: Manifest,
     workspace: Workspace,
     timeout: float,
-    fills_empty: bool = False,
+    fills_empty: Container[str] = (),
     source: str = RESTORED,
 ) -> Restoration:
-    """Add what a workspace that is in use can take of an entry. Raises CacheError."""
+    """Add what a workspace that is in use can take of an entry. Raises CacheError.
+
+    Of the kinds that do not mix, it takes those in `fills_empty` that the workspace lacks.
+    """
     check_cpu(entry)
     kinds = {
         name: kind
         for name, kind in workspace.kinds.items()
-        if kind.mixes or (fills_empty and not kind.files(workspace.root))
+        if kind.mixes or (name in fills_empty and not kind.files(workspace.root))
     }
     try:
         return replace(
@@ -118,6 +123,12 @@ def mix_in(
         )
     except (OSError, ValueError, LookupError) as error:
         raise _unpacking_failed(workspace, error) from None
+
+
+def take_first_files(store: Store, entry: Manifest, workspace: Workspace, timeout: float) -> None:
+    """Of an entry that does not fit. vLLM and Python check each of these against its source."""
+    with suppress(CacheError, OSError, ValueError, LookupError):  # it only saves time
+        _bring_in(store, entry, workspace, {k.name: k for k in (MODEL_INFO, BYTECODE)}, timeout)
 
 
 def _unpacking_failed(workspace: Workspace, error: Exception) -> CacheError:
@@ -165,7 +176,7 @@ def _bring_in(
     try:
         within(timeout, "the download", stage)
         _install(staging, workspace, later, source)
-        return Restoration(entry, None, time.monotonic() - began, names, entry.lineage)
+        return Restoration(entry, None, time.monotonic() - began, names, entry.lineage, entry.usage)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
@@ -187,10 +198,10 @@ def _install(staging: Path, workspace: Workspace, kinds: Mapping[str, Kind], sou
             kind.before_installing(staged, target)
         if files := kind.files(staging):
             workspace.ledger.note(source, {kind.name: files})
-            _move_missing(staged, target)
+            move_missing(staged, target)
 
 
-def _move_missing(source: Path, target: Path) -> None:
+def move_missing(source: Path, target: Path) -> None:
     """vLLM may have made a folder already, and may be using a file."""
     checkpoint()
     if not target.exists():
@@ -203,4 +214,4 @@ def _move_missing(source: Path, target: Path) -> None:
                 raise
     if source.is_dir():
         for child in source.iterdir():
-            _move_missing(child, target / child.name)
+            move_missing(child, target / child.name)

@@ -3,7 +3,6 @@
 import mmap
 import os
 import socket
-import ssl
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -12,6 +11,7 @@ from typing import Any
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlsplit
 
+from warmstart_core.store.http import trusting
 from warmstart_core.util.deadline import Task, checkpoint, on_cancel
 from warmstart_core.util.errors import CacheError, Reason, cause
 from warmstart_core.util.files import Readable
@@ -33,7 +33,7 @@ class _Redirects(urllib.request.HTTPRedirectHandler):
 class Web:
     def __init__(self, source: str, silence: float, ca: str = "") -> None:
         self._source, self._silence = source, silence
-        tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cadata=ca or None))
+        tls = urllib.request.HTTPSHandler(context=trusting(ca))
         self._opener = urllib.request.build_opener(tls, _Redirects)
 
     @contextmanager

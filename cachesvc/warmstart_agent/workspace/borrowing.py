@@ -39,6 +39,20 @@ def _folders(kind: Kind) -> Iterator[Path]:
             yield path
 
 
+def stock_folder(kind: Kind) -> Path | None:
+    """What the kind's variable would name without us, if that is one folder."""
+    given = os.environ.get(kind.variable[0]) if kind.variable else None
+    usual = (form.format(**_places()) for form in kind.usual if "*" not in form)
+    folder = given or next(usual, None)
+    if not folder or (not given and os.path.exists(folder) and is_open_to_all(Path(folder))):
+        return None
+    return Path(os.path.expanduser(folder)).absolute()
+
+
+def vllm_cache_root() -> Path:
+    return Path(_places()["vllm"]).absolute()
+
+
 def _places() -> dict[str, str]:
     user, cache, given = f"uid_{os.getuid()}", user_cache_dir().parent, os.environ.get
     with suppress(KeyError, OSError):

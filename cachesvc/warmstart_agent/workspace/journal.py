@@ -165,6 +165,30 @@ class Unpublishable(Event):
 
 
 @dataclass
+class ByContent(Event):
+    """Graphs are traced, and found in torch's caches."""
+
+    why: str
+
+
+@dataclass
+class EngineKnown(Event):
+    """A worker is about to load this model."""
+
+    signature: str
+    model: str
+
+
+@dataclass
+class ModulesUsed(Event):
+    """The packages of a worker, by the names under which they are imported."""
+
+    with_torch: list[str]
+    without_torch: list[str]
+    absent: list[str]  # they were looked for
+
+
+@dataclass
 class Unsupported(Event):
     message: str
 

@@ -1,4 +1,7 @@
-"""The arguments and variables that cannot change compiled code, and why."""
+"""The arguments and variables that cannot change compiled code, and why.
+
+Stored keys and the operator's digests depend on these very tables. Add to key/harmless.py instead.
+"""
 
 import re
 from collections.abc import Mapping

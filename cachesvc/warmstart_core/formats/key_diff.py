@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from warmstart_core.formats.manifest import is_program
 from warmstart_core.formats.shown import shown_inputs
 from warmstart_core.util.digests import Difference, differences, digest, shown
 
@@ -17,7 +18,20 @@ _IN_A_SENTENCE = 4
 def changes(old: Inputs, new: Inputs) -> list[str]:
     """One phrase each, such as `torch 2.13.0 -> 2.14.1`, the likeliest causes first."""
     leaves = sorted(_differences(old, new), key=lambda leaf: (_rank(leaf.path), leaf.path))
-    return [_phrase(*leaf) for leaf in leaves]
+    if not (is_program(old) or is_program(new)):
+        return [_phrase(*leaf) for leaf in leaves]
+    others = [_phrase(*leaf) for leaf in leaves if leaf.path[0] not in ("model", "arguments")]
+    return others + _program_changes(old, new)
+
+
+def _program_changes(old: Inputs, new: Inputs) -> list[str]:
+    """Its key has neither a model nor flags."""
+    if not (is_program(old) and is_program(new)):
+        return ["one is a server and the other a program"]
+    paths = {leaf.path for leaf in _differences(old, new)}
+    if paths & {("model", "name"), ("arguments", "code")}:
+        return ["the script differs"]
+    return ["the script's arguments differ"] if ("arguments", "words") in paths else []
 
 
 def distance(old: Inputs, new: Inputs) -> tuple[bool, int, int]:
@@ -39,10 +53,14 @@ def traits(inputs: Inputs) -> dict[str, str]:
 
     inputs = shown_inputs(inputs)
     hardware, software = part("hardware"), part("software")
+    flags = {f"--{name}": value for name, value in part("arguments").items()}
+    if is_program(inputs):
+        script = str(part("model").get("name")).removeprefix("python").strip()
+        flags = {"script": script, "command": digest(flags)[:8]}
     named = {
         "hardware": hardware.get("gpus") or f"CPU {digest(hardware)[:8]}",
         "vllm": str(software.get("vllm", "")).partition(" ")[0],
-        **{f"--{name}": value for name, value in part("arguments").items()},
+        **flags,
         **part("variables"),
         "config.json": part("model").get("config"),
         "software": digest(software)[:8],

@@ -35,6 +35,11 @@ def holds_weights(entry_id: str) -> bool:
     return entry_id[12:13] == "8"
 
 
+def is_program(inputs: dict[str, Any]) -> bool:
+    """Of a launch key. A program's script and its arguments count by their digests."""
+    return isinstance(given := inputs.get("arguments"), dict) and given.keys() == {"code", "words"}
+
+
 def is_relative_name(name: str) -> bool:
     return "\0" not in name and not {"", ".", ".."} & set(name.split("/"))
 
@@ -65,6 +70,22 @@ class Origin:
 
     id: str
     launch_key: str
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What the starts that made an entry used. It says which other launch keys may share it."""
+
+    engines: dict[str, str] = field(default_factory=dict)  # the model, by the engine's signature
+    packages: list[str] = field(default_factory=list)  # those that work with torch
+    absent: list[str] = field(default_factory=list)  # modules that were looked for in vain
+
+    def __or__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.engines | other.engines,
+            sorted({*self.packages, *other.packages}),
+            sorted({*self.absent, *other.absent}),
+        )
 
 
 @dataclass(frozen=True)
@@ -99,6 +120,7 @@ class Manifest:
     earlier_answers: dict[str, Any] = field(default_factory=dict)  # of other weights, as `weights`
     hides_values: bool = False  # all of it was packed with only safe values: see formats/shown.py
     listings: dict[str, str] = field(default_factory=dict)  # by blob, a digest of its files' names
+    usage: Usage = field(default_factory=Usage)
     # Of an entry of weights. One that only says what a branch or a tag names has no files.
     commit: str = ""
     files: list[ModelFile] = field(default_factory=list)
@@ -114,6 +136,8 @@ class Manifest:
     def model(self) -> str | None:
         model = self.inputs.get("model")
         name = model.get("name") if isinstance(model, dict) else model
+        if is_program(self.inputs) and self.usage.engines:  # whose key does not know its models
+            return ", ".join(sorted(set(self.usage.engines.values())))
         return None if name is None else str(name)
 
     @property
@@ -145,8 +169,13 @@ class Manifest:
     def is_related_to(self, other: "Manifest") -> bool:
         return not set(self.lineage).isdisjoint(other.lineage)
 
+    @property
+    def signatures(self) -> set[str]:
+        """By which it can be found: those of its graphs, and of its engines."""
+        return {*(graph.signature for graph in self.graphs), *self.usage.engines}
+
     def has_graph(self, signature: str) -> bool:
-        return any(graph.signature == signature for graph in self.graphs)
+        return signature in self.signatures
 
     def encode(self) -> bytes:
         if self._stored:
@@ -183,7 +212,7 @@ class Manifest:
 
     def _check_values(self) -> None:
         names = [(ENTRY_ID, self.id), (NAMESPACE, self.namespace), (SHA256, self.launch_key)]
-        names += [(SHA256, graph.signature) for graph in self.graphs]
+        names += [(SHA256, signature) for signature in self.signatures]
         names += [(SHA256, origin.launch_key) for origin in self.origins]
         names += [(ENTRY_ID, self.parent)] if self.parent else []
         names += [(COMMIT, self.commit)] if self.commit else []
@@ -191,6 +220,8 @@ class Manifest:
         for file in self.files:
             if not (is_relative_name(file.name) and stored.issuperset(file.chunks)):
                 raise ValueError(f"the file {file.name[:80]!r} has a bad name, or lacks a blob")
+        if len(self.usage.engines) > MAX_BLOBS:
+            raise ValueError(f"it has more than {MAX_BLOBS} engines")
         if len(self.origins) > MAX_ORIGINS:
             raise ValueError(f"it has more than {MAX_ORIGINS} origins")
         for blob in self.blobs:

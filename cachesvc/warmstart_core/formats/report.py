@@ -25,6 +25,11 @@ class Outcome(StrEnum):
     BYPASS = "bypass"
 
 
+class Reuse(StrEnum):
+    SIGNATURE = "signature"
+    CONTENT = "content"
+
+
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
@@ -46,6 +51,7 @@ class Report:
     reason: str  # a Reason, unless a later release wrote it
     message: str
     published: bool = False
+    reuse: str | None = None  # a Reuse; a bypass has none
     launch_key: str | None = None
     time: str = field(default_factory=now)
     ready_seconds: float | None = None

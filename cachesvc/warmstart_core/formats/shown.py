@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from warmstart_core.formats.harmless import matcher, names
+from warmstart_core.formats.manifest import is_program
 from warmstart_core.formats.vllm_flags import VALUE_COUNTS
 from warmstart_core.util.digests import digest
 from warmstart_core.util.redaction import names_secret
@@ -47,8 +48,7 @@ def shown_inputs(inputs: Mapping[str, Any]) -> dict[str, Any]:
     found = dict(inputs)
     if isinstance(variables := inputs.get("variables"), dict):
         found["variables"] = shown_variables(variables)
-    # A program's are digests already.
-    if isinstance(flags := inputs.get("arguments"), dict) and flags.keys() != {"code", "words"}:
+    if isinstance(flags := inputs.get("arguments"), dict) and not is_program(found):
         found["arguments"] = {name: _shown(flags[name], name, _is_typed(name)) for name in flags}
     return found
 

@@ -123,7 +123,7 @@ class BucketStore:
         self.pointers.point_at(manifest, seen)
         if manifest.is_verified and not manifest.parent:
             self.verdicts.reopen(manifest.launch_key)
-        names = {layout.graph(self._namespace, graph.signature) for graph in manifest.graphs}
+        names = {layout.graph(self._namespace, signature) for signature in manifest.signatures}
         hint = f"{manifest.launch_key}\n".encode()
         with thread_pool(_WRITERS) as pool:  # a vision tower has dozens on each rank
             list(pool.map(lambda name: write_small(self._bucket, name, hint), names))

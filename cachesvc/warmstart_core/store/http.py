@@ -65,7 +65,7 @@ class HttpClient:
         if self.url.scheme == "http":
             return HTTPConnection(self.url.netloc, timeout=silence, blocksize=CHUNK)
         try:
-            context = ssl.create_default_context(cadata=certificates(self.read_ca()) or None)
+            context = trusting(certificates(self.read_ca()))
         except (OSError, ValueError) as error:
             raise self._unavailable(f"cannot read its CA: {cause(error)}") from None
         return HTTPSConnection(self.url.netloc, timeout=silence, blocksize=CHUNK, context=context)
@@ -138,6 +138,14 @@ def _cancellable(connection: HTTPConnection) -> AbstractContextManager[None]:
             socket.socket.shutdown(connection.sock, socket.SHUT_RDWR)  # below TLS, which is in use
 
     return on_cancel(hang_up)
+
+
+def trusting(ca: str) -> ssl.SSLContext:
+    """Those certificates, or else the system's."""
+    context = ssl.create_default_context(cadata=ca or None)
+    # On since Python 3.13. It refuses a CA from plain `openssl req -x509`, which lacks key usage.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 def certificates(text: str) -> str:

@@ -51,8 +51,8 @@ class Index:
         return launch_key if SHA256.fullmatch(launch_key) else None
 
     def put_graphs(self, manifest: Manifest) -> None:
-        if manifest.graphs and time.monotonic() > self._rests_until:
-            names = [self._name(manifest.namespace, g.signature, "graphs") for g in manifest.graphs]
+        if manifest.signatures and time.monotonic() > self._rests_until:
+            names = [self._name(manifest.namespace, one, "graphs") for one in manifest.signatures]
             with self._optional():
                 self._redis.set_all(names, manifest.launch_key, _TRUST_SECONDS)
 

@@ -98,7 +98,12 @@ spec:
     - name: {{ last . }}
       image: {{ include "warmstart.image" $root | quote }}
       imagePullPolicy: {{ $root.Values.image.pullPolicy }}
-      resources: {{ toJson $values.resources }}
+      {{- $resources := deepCopy ($values.resources | default dict) }}
+      {{- if and (eq (last .) "cache") $root.Values.cache.s3.bucket (not (dig "limits" "ephemeral-storage" "" $resources)) }}
+      {{- /* For its copies of blobs, and uploads. GKE Autopilot evicts a pod at what it requests, by default 1Gi. */}}
+      {{- $resources = merge $resources (dict "requests" (dict "ephemeral-storage" "8Gi")) }}
+      {{- end }}
+      resources: {{ toJson $resources }}
       terminationMessagePolicy: FallbackToLogsOnError
       securityContext:
         allowPrivilegeEscalation: false

@@ -9,6 +9,8 @@ webhooks:
     # A pod that misses the webhook starts as it would without it.
     failurePolicy: Ignore
     timeoutSeconds: 2
+    # Another webhook may put a sitecustomize ahead of ours.
+    reinvocationPolicy: IfNeeded
     sideEffects: NoneOnDryRun
     # The operator sets the caBundle.
     clientConfig:

@@ -27,3 +27,21 @@ spec:
       args:
         {{- include "warmstart.operatorArguments" . | nindent 8 }}
         - --self-test={{ .Release.Namespace }}/{{ include "warmstart.name" . }}
+{{- if .Values.injection.enabled }}
+{{- $name := printf "%s-test" (include "warmstart.globalName" .) }}
+{{- $namespace := first (sortAlpha (.Values.watchNamespaces | default (list .Release.Namespace))) }}
+---
+# For the dry run that calls the webhook. The operator can make Deployments there already.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: {{ $name }}, namespace: {{ quote $namespace }}}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: {{ $name }}, namespace: {{ quote $namespace }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "warmstart.name" . }}-operator, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}

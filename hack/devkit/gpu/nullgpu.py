@@ -30,11 +30,12 @@ _LIBRARIES = {
     "nvshmem": "libnvshmem_host.so.3",
     "nvml": "libnvidia-ml.so.1",
 }
+_IN_CUDA_12 = {".so.13": ".so.12", "libcufft.so.12": "libcufft.so.11"}
 _LINKED_BY = ("torch/lib/*.so", "torchvision/_C*.so", "vllm/**/*.so")
 # Where to find the functions that are looked up while a program runs, or by code built then.
 _NAMED_IN = {
-    "nvidia/cu13/include/cuda.h": r"\bcu[A-Z]\w+",
-    "nvidia/cu13/include/cuda_runtime_api.h": r"(?<=CUDARTAPI )cuda\w+",
+    "nvidia/*/include/cuda.h": r"\bcu[A-Z]\w+",
+    "nvidia/*/include/cuda_runtime_api.h": r"(?<=CUDARTAPI )cuda\w+",
     "pynvml.py": r'(?<=")nvml\w+(?=")',
     "vllm/third_party/pynvml.py": r'(?<=")nvml\w+(?=")',
     "vllm/distributed/device_communicators/pynccl_wrapper.py": r'(?<=")nccl\w+(?=")',
@@ -66,7 +67,11 @@ class Environment:
 
     @property
     def toolkit(self) -> Path:
-        return self.site / "nvidia" / "cu13"
+        return self.site / "nvidia" / ("cuda_runtime" if self.is_cuda_12 else "cu13")
+
+    @property
+    def is_cuda_12(self) -> bool:
+        return (self.site / "nvidia" / "cuda_nvcc").exists()
 
     @property
     def libraries(self) -> Path:
@@ -92,9 +97,12 @@ def install(environment: Environment, *more_packages: Path) -> None:
     out.mkdir()
     for real in toolkit.glob("lib/libcudart.so*"):  # its wheel is here for the headers
         real.unlink()
-    _link(out / "libnullgpu.so", "-O1", "-fPIC", f"-I{toolkit}/include", _SOURCES / "nullgpu.c")
+    headers = (f"-I{folder}" for folder in toolkit.parent.glob("*/include"))
+    _link(out / "libnullgpu.so", "-O1", "-fPIC", *headers, _SOURCES / "nullgpu.c")
     written = set(_symbols("--defined-only", out / "libnullgpu.so"))
     for library, versions in _functions(environment.site, *more_packages).items():
+        for new, old in _IN_CUDA_12.items() if environment.is_cuda_12 else ():
+            library = library.replace(new, old)
         _make_stub(out / library, {version: names - written for version, names in versions.items()})
     shutil.copy(_SOURCES / "nvidia-smi", environment.folder / "bin")
     shutil.copy(_SOURCES / "nullgpu_results.py", environment.site)
@@ -111,8 +119,8 @@ def _functions(site: Path, *more: Path) -> dict[str, dict[str, set[str]]]:
     binaries = [file for root in (site, *more) for name in _LINKED_BY for file in root.glob(name)]
     symbols = set(_symbols("--undefined-only", *binaries))
     for name, pattern in _NAMED_IN.items():
-        if (site / name).exists():
-            symbols.update(re.findall(pattern, (site / name).read_text()))
+        for file in site.glob(name):
+            symbols.update(re.findall(pattern, file.read_text()))
     found: dict[str, dict[str, set[str]]] = {name: defaultdict(set) for name in _LIBRARIES.values()}
     for symbol in symbols:
         name, _, version = symbol.partition("@")

@@ -51,6 +51,8 @@ def _write_processor(model_type: str, folder: Path) -> None:
     kind = transformers.WhisperTokenizer if whisper else transformers.PreTrainedTokenizerFast
     marks = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
     kind(tokenizer_object=by_byte, chat_template=template, **marks).save_pretrained(folder)
+    saved = folder / "tokenizer_config.json"  # by the name that transformers 4 knows too
+    saved.write_text(saved.read_text().replace("TokenizersBackend", "PreTrainedTokenizerFast"))
     square = {"height": 56, "width": 56}
     settings: dict[str, dict[str, Any]] = {
         "llava": {

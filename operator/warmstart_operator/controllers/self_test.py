@@ -1,18 +1,21 @@
 """`helm test`: what is wrong with an installation, and what to do about it."""
 
 import math
-import ssl
 import time
 import urllib.request
 from collections.abc import Callable
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from warmstart_core.store.http import trusting
 from warmstart_core.util.errors import cause
 from warmstart_operator.kube.client import ApiError, Cluster
+from warmstart_operator.manifests.agent import RESTRICTED
+from warmstart_operator.manifests.injection import is_injected
 from warmstart_operator.model import names, pod_status
+from warmstart_operator.model.spec import Object
 
-_ANSWER_SECONDS, _COUNT_SECONDS = 10, 120
+_ANSWER_SECONDS, _COUNT_SECONDS, _WEBHOOK_SECONDS = 10, 120, 20
 _UNKNOWN = "warmstart_cache_unknown_key_entries"
 _NO_VOLUME = (
     "Set cache.persistence.storageClass, cache.persistence.existingClaim or cache.s3.bucket."
@@ -20,8 +23,9 @@ _NO_VOLUME = (
 
 
 def self_test(
-    cluster: Cluster, url: str, read_ca: Callable[[], str], home: str, name: str, injects: bool
+    cluster: Cluster, url: str, read_ca: Callable[[], str], home: str, name: str, injects_in: str
 ) -> int:
+    """`injects_in` is a namespace that the webhook serves, if there is a webhook."""
     checks: dict[str, Callable[[], str | None]] = {
         "the CRD": lambda: _crd(cluster),
         "the operator's pod": lambda: _pods(cluster, home, f"{name}-operator"),
@@ -29,8 +33,8 @@ def self_test(
         "the cache service": lambda: _service(url, read_ca),
         "the signing keys": lambda: _signing_keys(url, read_ca, home, name),
     }
-    if injects:
-        checks["the webhook"] = lambda: _webhook(cluster, f"{name}.{home}")
+    if injects_in:
+        checks["the webhook"] = lambda: _webhook(cluster, f"{name}.{home}", injects_in)
     failures = 0
     for what, check in checks.items():
         try:
@@ -89,7 +93,7 @@ def _signing_keys(url: str, read_ca: Callable[[], str], home: str, name: str) ->
 
 
 def _get(url: str, read_ca: Callable[[], str]) -> str:
-    context = ssl.create_default_context(cadata=read_ca() or None)
+    context = trusting(read_ca())
     opener = urllib.request.build_opener(
         urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
     )
@@ -97,7 +101,32 @@ def _get(url: str, read_ca: Callable[[], str]) -> str:
         return str(answer.read().decode().strip())
 
 
-def _webhook(cluster: Cluster, name: str) -> str | None:
+def _webhook(cluster: Cluster, name: str, namespace: str) -> str | None:
+    """By a dry run, since only the API server can tell whether it reaches the webhook."""
+    for _ in range(_WEBHOOK_SECONDS):  # after an installation, the certificate takes a moment
+        if is_injected(cluster.create(_labelled_pod(namespace), dry_run="All")):
+            return None
+        time.sleep(1)
     found = cluster.get("MutatingWebhookConfiguration", "", name)
-    is_trusted = found and found["webhooks"][0]["clientConfig"].get("caBundle")
-    return None if is_trusted else "the operator has not published its certificate"
+    if not (found and found["webhooks"][0]["clientConfig"].get("caBundle")):
+        return "the operator has not published its certificate"
+    return (
+        "the API server does not reach it, so labelled pods go without the cache. Let the control "
+        "plane through any firewall or network policy to the webhook port of the operator's pod."
+    )
+
+
+def _labelled_pod(namespace: str) -> Object:
+    """Restricted and small, so that other admission rules let it pass."""
+    small = {"cpu": "10m", "memory": "16Mi"}
+    container = {"name": "test", "image": "warmstart-test", "securityContext": RESTRICTED}
+    labels = {names.INJECT_LABEL: "true"}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"generateName": "warmstart-test-", "namespace": namespace, "labels": labels},
+        "spec": {
+            "containers": [container | {"resources": {"requests": small, "limits": small}}],
+            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        },
+    }

@@ -71,8 +71,9 @@ class Cluster:
             return error.status != 404
         return True
 
-    def create(self, item: Object) -> Object:
-        return self._request("post", item["kind"], item["metadata"]["namespace"], body=item)
+    def create(self, item: Object, **options: str) -> Object:
+        place = (item["kind"], item["metadata"]["namespace"])
+        return self._request("post", *place, body=item, **options)
 
     def apply(self, item: Object) -> Object:
         """Server-side: it makes the object, or sets the fields that `item` has and no others."""

@@ -1,7 +1,7 @@
 """The patch for a labelled pod. It adds nothing that could keep the pod from starting.
 
 So there is no init container, whose image might not be pulled, and each volume is optional.
-PYTHONPATH is left alone, since the image's own cannot be seen from here. Instead, the agent is
+It sets no PYTHONPATH, since the image's own cannot be seen from here. Instead, the agent is
 mounted where Python looks for the zip file of its standard library, which images do not have.
 """
 
@@ -25,8 +25,11 @@ AGENT_VOLUME = "warmstart-agent"
 _WORK_VOLUME = "warmstart-work"
 _IDENTITY = "/warmstart-identity"  # not under /var/run, where users mount volumes of their own
 _COMMANDS = {"true": "run", "prewarm": "prewarm"}
-_LIBRARIES = ("/usr/lib", "/usr/lib64", "/usr/local/lib")
-_VERSIONS = ("311", "312", "313", "314")
+_LIBRARIES = ("/usr/lib", "/usr/lib64", "/usr/local/lib", "/home/ray/anaconda3/lib")
+# Of vLLM's own images. Their Python is uv's, whose folder is named by a version that we cannot see.
+_VENV = "/opt/venv"
+_MAKES_THE_VENV = re.compile(rf"{_VENV}(?!/\w)")
+_MINOR_VERSIONS = range(11, 15)
 # The container then ends with the prewarm's own code, whatever a script around vLLM does.
 _UNDER_THE_AGENT = (
     'python3 -c "import warmstart_agent" 2>/dev/null && '
@@ -48,8 +51,10 @@ def injection(pod: Object, namespace: str, settings: Settings, config_map: str) 
     """A JSON patch. Raises NotInjectedError, with a warning for whoever made the pod."""
     spec, metadata = pod["spec"], pod["metadata"]
     command = _COMMANDS.get((metadata.get("labels") or {}).get(names.INJECT_LABEL, ""))
-    if command is None or is_injected(pod):
+    if command is None:
         return []
+    if is_injected(pod):  # we are called again, as another webhook has changed it
+        return _ahead_on_python_path(spec)
     taken = {one["name"] for one in spec.get("volumes") or ()} & {IDENTITY_VOLUME, _WORK_VOLUME}
     if taken:
         raise NotInjectedError(f"it has a volume named {min(taken)} already")
@@ -70,7 +75,8 @@ def injection(pod: Object, namespace: str, settings: Settings, config_map: str) 
         own = {one["name"] for one in container.get("env") or ()}
         added = [{"name": name, "value": variables[name]} for name in variables if name not in own]
         patch += _appended(path, container, "env", added)
-        patch += _appended(path, container, "volumeMounts", _mounts(container, places))
+        patch += _appended(path, container, "volumeMounts", mounts := _mounts(container, places))
+        patch += _first_on_python_path(path, container, mounts)
         if command == "prewarm" and len(chosen) == 1 and container.get("command"):
             words = ["sh", "-c", _UNDER_THE_AGENT, "sh", *container["command"]]
             patch.append({"op": "replace", "path": f"{path}/command", "value": words})
@@ -109,10 +115,33 @@ def _places(annotations: Object) -> list[str]:
         if not _PREFIX.fullmatch(prefix):
             raise NotInjectedError(f"{names.PYTHON_ANNOTATION} must be a folder such as /opt/conda")
         libraries.append(f"{prefix.rstrip('/')}/lib")
-    return [f"{one}/python{number}.zip" for one in dict.fromkeys(libraries) for number in _VERSIONS]
+    return [f"{one}/python3{n}.zip" for one in dict.fromkeys(libraries) for n in _MINOR_VERSIONS]
+
+
+def _ahead_on_python_path(spec: Object) -> list[Object]:
+    patches = (
+        _first_on_python_path(f"/spec/containers/{at}", one, one.get("volumeMounts") or [])
+        for at, one in enumerate(spec["containers"])
+    )
+    return [operation for patch in patches for operation in patch]
+
+
+def _first_on_python_path(path: str, container: Object, mounts: list[Object]) -> list[Object]:
+    """Python runs only the first sitecustomize, and ours then runs the one that it hides."""
+    ours = next((one["mountPath"] for one in mounts if one["name"] == AGENT_VOLUME), None)
+    return [
+        {"op": "replace", "path": f"{path}/env/{at}/value", "value": f"{ours}:{value}"}
+        for at, one in enumerate(container.get("env") or ())
+        if ours and one["name"] == "PYTHONPATH" and (value := one.get("value"))
+        if value.partition(":")[0] != ours
+    ]
 
 
 def _mounts(container: Object, places: list[str]) -> list[Object]:
+    words = [*(container.get("command") or ()), *(container.get("args") or ())]
+    if not any(map(_MAKES_THE_VENV.search, words)):  # which a mount inside it could upset
+        inside = (f"lib/python3.{n}/site-packages/sitecustomize" for n in _MINOR_VERSIONS)
+        places = [*places, *(f"{_VENV}/{one}" for one in inside)]
     free = (place for place in places if _is_free(container, place))
     return [
         # A folder each, or a sidecar could put code into vLLM's agent.

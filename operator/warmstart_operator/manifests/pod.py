@@ -25,6 +25,8 @@ _OTHER_ACCELERATOR = re.compile(
     r"nvidia\.com/(mig-.*|gpu\.shared)|(amd\.com|gpu\.intel\.com|habana\.ai)/.*"
     r"|google\.com/tpu|aws\.amazon\.com/neuron.*"
 )
+# /dev/kfd keeps the node's group: video or render, as the usual distributions number them.
+_AMD_GROUPS = [39, 44, 105, 109, 110, 992, 993]
 _GRACE_SECONDS = 60
 _PRE_STOP_SECONDS = 5
 STARTUP_SECONDS = 2 * 3600  # a large model's download and cold compile
@@ -77,6 +79,8 @@ def plain_pod(spec: Spec, image: str) -> Object:
         taints = {*kinds, *(f"{kind.partition('/')[0]}/gpu" for kind in kinds)}
         anyhow = {"operator": "Exists", "effect": "NoSchedule"}
         pod["tolerations"] = [{"key": key, **anyhow} for key in sorted(taints)]
+        if "amd.com/gpu" in taints:
+            pod["securityContext"]["supplementalGroups"] = _AMD_GROUPS
     return pod
 
 

@@ -8,6 +8,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import inspect
 import os
 import threading
 import types
@@ -16,8 +17,9 @@ import einops
 import numpy as np
 import torch
 from torch import nn
+from vllm.compilation import decorators
 from vllm.compilation.backends import set_model_tag
-from vllm.compilation.decorators import support_torch_compile
+from vllm.config import get_current_vllm_config
 
 WIDTH = 4
 GAINS = (2.0, -3.0)
@@ -25,6 +27,22 @@ GAINS = (2.0, -3.0)
 # Cases in which two instances can differ, in which only two starts can, and that cannot be saved.
 INSTANCE_CASES, START_CASES, TRACED_CASES = {}, {}, {}
 PLUGIN_CASES = {}  # they differ by a variable of the start, and run only if they are named
+
+
+def support_torch_compile(**options):
+    """Older releases build a module only from a config and keywords."""
+
+    def adapted(kind):
+        own = kind.__init__
+        kind.__init__ = lambda self, vllm_config, prefix, given: own(self, *given[0], **given[1])
+        theirs = decorators.support_torch_compile(**options)(kind).__init__
+        kind.__init__ = lambda self, *args, **kwargs: theirs(
+            self, vllm_config=get_current_vllm_config(), given=(args, kwargs)
+        )
+        return kind
+
+    takes_any = "old_init(self, *args" in inspect.getsource(decorators)
+    return decorators.support_torch_compile(**options) if takes_any else adapted
 
 
 def case(table):

@@ -7,6 +7,7 @@ Writes, for each module's path, whether its compiled output equals its eager one
 
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -19,7 +20,10 @@ load_general_plugins()
 
 import blocks  # noqa: E402 - after the plugins, as vLLM imports a model
 
-config = VllmConfig(compilation_config=CompilationConfig(mode=3, **json.loads(compilation)))
+# Its Dynamo refuses a few of the cases, with or without the hook.
+UNTRACEABLE = [torch._dynamo.exc.Unsupported, AssertionError] if torch.__version__ < "2.9" else []
+mode = "mode" if hasattr(CompilationConfig, "mode") else "level"
+config = VllmConfig(compilation_config=CompilationConfig(**{mode: 3}, **json.loads(compilation)))
 right = {}
 with set_current_vllm_config(config), torch.inference_mode():
     model = torch.nn.Module()
@@ -35,8 +39,11 @@ with set_current_vllm_config(config), torch.inference_mode():
     for name, twins in model.named_children():
         for place, module in twins.items():
             arguments = getattr(module, "arguments", {})
-            right[f"{name}.{place}"] = all(
-                torch.allclose(module(x, **arguments), module.forward(x, **arguments), atol=1e-4)
-                for x in (torch.randn(rows, blocks.WIDTH) for rows in (8, 3))
-            )
+            with suppress(*UNTRACEABLE):
+                right[f"{name}.{place}"] = all(
+                    torch.allclose(
+                        module(x, **arguments), module.forward(x, **arguments), atol=1e-4
+                    )
+                    for x in (torch.randn(rows, blocks.WIDTH) for rows in (8, 3))
+                )
 Path(output).write_text(json.dumps(right))

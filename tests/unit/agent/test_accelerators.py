@@ -70,4 +70,4 @@ def test_a_build_for_an_accelerator_is_never_keyed_by_its_cpu(key, package):
 def test_an_entry_that_was_keyed_by_the_cpu_is_found_only_by_its_graph_signatures(key):
     found = key(MI300X)
     assert found.digests == [found.digest]
-    assert found.former.environment["hardware"] == {"cpu": cpu()}
+    assert found.formers[-1]["hardware"] == {"cpu": cpu()}

@@ -22,17 +22,17 @@ ENTRY = Manifest("e", "", "", {}, "", [], [], [], asdict(answers(7)), "", weight
 
 def test_a_pod_vouches_for_an_entry_only_if_it_answers_as_the_same_code_would():
     near = answers(7, -0.2)
-    check_answers(near, ENTRY, lambda: "w")
+    check_answers(near, ENTRY, lambda: ["w"])
     assert [confirms(one, ENTRY) for one in (answers(7), near, answers(9))] == [True, False, False]
 
 
 def test_each_variant_keeps_its_answer_and_no_other_answer_passes():
     both = replace(ENTRY, answers=asdict(answers(8)), earlier_answers=earlier_answers(ENTRY, "w"))
     for token in (7, 8):
-        check_answers(answers(token), both, lambda: "w")
+        check_answers(answers(token), both, lambda: ["w"])
     for token, weights, is_proven in ((9, "w", True), (7, "other", False)):
         with pytest.raises(WrongAnswerError) as wrong:
-            check_answers(answers(token), both, lambda weights=weights: weights)
+            check_answers(answers(token), both, lambda weights=weights: [weights])
         assert wrong.value.is_proven == is_proven
 
 

@@ -126,7 +126,7 @@ def test_what_other_releases_run_in_our_tests_counts_as_installed(about):
 
 
 def test_the_software_is_that_of_vllms_own_interpreter(tmp_path):
-    (tmp_path / "python3").write_text("""#!/bin/sh\necho '["3.14.0", "/other", [], "/h"]'""")
+    (tmp_path / "python3").write_text("""#!/bin/sh\necho '["3.14.0", "/other", [], "/h", []]'""")
     (tmp_path / "python3").chmod(0o755)
     (tmp_path / "vllm").write_text(f"#!{tmp_path}/python3\n")
     assert Installation.of(str(tmp_path / "vllm")).prefix == "/other"
@@ -236,7 +236,7 @@ def test_a_patch_of_the_driver_keeps_the_key_and_the_first_releases_key_is_known
     old, patched = with_driver("580.65.06"), with_driver("580.82.07")
     assert old.digest == patched.digest != with_driver("590.44.01").digest
     assert (old.driver, patched.driver) == ("580.65.06", "580.82.07")
-    assert old.former.inputs["hardware"]["gpus"] == ["NVIDIA H200, 9.0, 580.65.06"]
+    assert old.formers[-1]["hardware"]["gpus"] == ["NVIDIA H200, 9.0, 580.65.06"]
 
 
 def test_the_launch_key_is_the_one_under_which_users_entries_are_stored(
@@ -265,7 +265,7 @@ def test_a_value_that_each_replica_has_its_own_of_does_not_count(key, monkeypatc
     before = key()
     monkeypatch.setenv(name, "tcp://192.0.2.1:80" if name.endswith("PORT") else "mine")
     assert key().digest == before.digest
-    assert name in key().former.inputs["variables"]
+    assert name in key().formers[-1]["variables"]
 
 
 WORDS = st.text("abc012._/ é", min_size=1, max_size=6).map("v".__add__)

@@ -1,7 +1,6 @@
 import json
 import shlex
-from importlib.util import find_spec
-from pathlib import Path
+import sys
 
 import pytest
 
@@ -10,6 +9,7 @@ from warmstart_agent.engine import compilation_config
 from warmstart_agent.engine.command import parse_serve_command
 from warmstart_agent.engine.entry_points import server_head
 from warmstart_agent.key.harmless import significant_arguments
+from warmstart_agent.key.software import Installation
 from warmstart_core.util.errors import CacheError, CommandError
 
 
@@ -112,7 +112,8 @@ def test_vllm_gets_the_command_as_typed_but_for_the_compilation_config():
     assert parse("m --chat-template '$x {y}'").argv[2:] == ["m", "--chat-template", "$x {y}"]
     argv = parse("""m -cc "{'mode': 3}" --port 1""").argv
     assert argv[2:] == ["m", "--port", "1", "--compilation-config", '{"mode": 3}']
-    assert parse("--api-key k -cc 3 m").argv[2:5] == ["m", "--api-key", "k"]
+    assert parse("--api-key k -cc {} m").argv[2:5] == ["m", "--api-key", "k"]
+    assert parse("m -cc 0").argv[2:] == ["m", "-cc", "0"]  # 0.11 would ignore {"mode": 0}
 
 
 def test_the_eager_twin_has_no_compilation_config():
@@ -181,7 +182,7 @@ def test_which_commands_are_nodes_of_a_group(text, spans):
 @pytest.fixture
 def source():
     need_vllm()
-    return Path(find_spec("vllm").origin).parents[1] / compilation_config.SOURCE
+    return Installation.of(sys.executable).source
 
 
 @pytest.mark.parametrize(
@@ -200,3 +201,11 @@ def test_a_bad_key_names_its_replacement(source, config, said):
 def test_valid_keys_pass(source):
     config = {"cudagraph_mode": "FULL", "inductor_compile_config": {"anything": 1}}
     assert compilation_config.check_keys(config, source) is None
+
+
+def test_a_key_that_this_vllm_would_ignore_is_only_named(capsys):
+    sources = {"vllm.config.compilation": "class CompilationConfig:\n    level: int"}
+    compilation_config.check_keys({"mode": 3}, lambda module: sources.get(module, ""))
+    assert 'ignores what it does not know: the compilation config has no key "mode"' in (
+        capsys.readouterr().err
+    )

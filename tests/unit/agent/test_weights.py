@@ -1,11 +1,11 @@
 import os
 
 from warmstart_agent.engine.command import parse_serve_command
-from warmstart_agent.key.weights import fingerprint
+from warmstart_agent.key.weights import fingerprints
 
 
 def of(*words):
-    return fingerprint(parse_serve_command(["vllm", "serve", *map(str, words)]))
+    return fingerprints(parse_serve_command(["vllm", "serve", *map(str, words)]))
 
 
 def test_the_fingerprint_follows_the_weights_wherever_they_lie(tmp_path, monkeypatch):

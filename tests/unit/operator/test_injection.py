@@ -29,7 +29,7 @@ def paths(container):
 
 
 def test_it_adds_only_variables_and_volumes_that_cannot_hold_the_pod_up():
-    mine = [{"name": "PYTHONPATH", "value": "/app"}, {"name": "WARMSTART_REPORT", "value": "/r"}]
+    mine = [{"name": "WARMSTART_REPORT", "value": "/r"}]
     spec = injected(pod_of({"args": ["--model=m"], "env": mine}))["spec"]
     (container,) = spec["containers"]
     assert (spec.keys(), container.keys() - {"env", "volumeMounts"}) == (
@@ -41,6 +41,24 @@ def test_it_adds_only_variables_and_volumes_that_cannot_hold_the_pod_up():
     ] == mine
     assert spec["volumes"][0]["configMap"] == {"name": "agent", "optional": True}
     assert "/usr/lib/python312.zip" in paths(container)
+
+
+def test_we_come_first_on_the_pods_python_path_even_after_a_later_webhook():
+    pod = injected(pod_of({"env": [{"name": "PYTHONPATH", "value": "/app"}]}))
+    (container,) = pod["spec"]["containers"]
+    ours, theirs = container["env"][0]["value"].split(":")
+    assert (ours in paths(container), theirs, injected(pod)) == (True, "/app", pod)
+    container["env"][0]["value"] = f"/otel:{ours}:/app"
+    assert injected(pod)["spec"]["containers"][0]["env"][0]["value"].startswith(f"{ours}:/otel:")
+
+
+def test_the_pythons_of_vllms_and_rays_images_need_no_annotation():
+    def places(*command):
+        return paths(injected(pod_of({"command": list(command)}))["spec"]["containers"][0])
+
+    in_venv = "/opt/venv/lib/python3.12/site-packages/sitecustomize"
+    assert {in_venv, "/home/ray/anaconda3/lib/python311.zip"} <= set(places("/opt/venv/bin/vllm"))
+    assert in_venv not in places("sh", "-c", "uv venv /opt/venv && exec vllm serve m")
 
 
 def test_a_copy_of_an_injected_pod_and_an_unlabelled_one_are_left_alone():

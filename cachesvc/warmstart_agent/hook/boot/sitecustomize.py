@@ -3,6 +3,9 @@
 The commands put this folder on PYTHONPATH. A labelled pod has this file, with the zipped agent, in
 the place of the standard library's zip file. Unlike a vLLM plugin, it cannot be switched off by
 VLLM_PLUGINS, and it needs nothing installed in vLLM's environment.
+
+The pod has it under two more names. As usercustomize, it runs even if another sitecustomize comes
+first, though not in a venv. As __init__, it makes a package that can be mounted into a venv.
 """
 
 import os
@@ -48,7 +51,18 @@ def _start(here: str) -> None:
         _load(package, [os.path.normpath(root)])
     from warmstart_agent.hook.find import at_startup
 
-    at_startup()
+    at_startup(here)
+
+
+def _load_hidden(here: str) -> None:
+    """The module of this name that Python would have run."""
+    if __package__ and os.path.exists(f"{here}.py"):
+        from runpy import run_path
+
+        run_path(f"{here}.py", run_name=__name__)
+    else:
+        above = os.path.dirname(here) if __package__ else None
+        _load(__name__, [entry for entry in sys.path if entry != above])
 
 
 def _main() -> None:
@@ -60,7 +74,11 @@ def _main() -> None:
             _start(here)
         except Exception as error:
             print("warmstart: this process goes without the cache:", repr(error), file=sys.stderr)
-    _load("sitecustomize", sys.path)  # the one that this file hides
+    if "warmstart_agent.commands.inner" in " ".join(getattr(sys, "orig_argv", ())[3:4]):
+        return  # a tracer or a patch is meant for vLLM, and not for the agent
+    _load_hidden(here)
+    if hook := sys.modules.get("warmstart_agent.hook"):
+        hook.FINDER.note_python_path()
 
 
 _main()

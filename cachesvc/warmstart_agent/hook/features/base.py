@@ -1,11 +1,11 @@
 """A feature of the hook, with every name of vLLM and torch that it relies on.
 
 They may change at any release, so each feature is checked before it is installed. Without a
-required one the start is a bypass. Without an optional one, only that feature is lost.
+required one the start is a bypass. Without an optional one, only that feature is lost, or its
+fallback takes over.
 """
 
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +14,7 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
+from warmstart_agent.engine.internals import missing_in_source
 from warmstart_agent.hook.session import record
 from warmstart_agent.workspace.journal import FeatureLost, Unsupported
 
@@ -31,6 +32,8 @@ class Feature:
     source: dict[str, str] = field(default_factory=dict)
     is_required: bool = False
     is_gate: bool = False
+    fallback: Callable[[str], None] | None = None  # it is told why
+    is_checked_later: bool = False  # by its patch, since checking imports too much
     install: Callable[[Any], None] | None = None
 
     def __post_init__(self) -> None:
@@ -60,15 +63,15 @@ class Feature:
     def _lose(self, why: str) -> None:
         message = f"{self.purpose} {why}"
         unrecognised = Unsupported(f"this vLLM is not recognised: {message}")
-        record(unrecognised if self.is_required else FeatureLost(message, self.is_gate))
+        if self.fallback:
+            self.fallback(message)
+        else:
+            record(unrecognised if self.is_required else FeatureLost(message, self.is_gate))
 
     def _missing(self) -> Iterator[str]:
         for module, names in self.attributes.items():
             yield from (f"{module}.{one}" for one in names.split() if not _has(module, one))
-        for module, patterns in self.source.items():
-            text = _source(module)
-            absent = (one for one in patterns.split() if not re.search(rf"\b({one})\b", text))
-            yield from (f"{one} in {module}" for one in absent)
+        yield from missing_in_source(self.source, module_source)
 
 
 def _has(module: str, attribute: str) -> bool:
@@ -83,7 +86,7 @@ def _has(module: str, attribute: str) -> bool:
     return True
 
 
-def _source(module: str) -> str:
+def module_source(module: str) -> str:
     package, *inner = module.split(".")
     for folder in import_module(package).__path__:
         with (

@@ -1,9 +1,12 @@
 """Keeping users and probes waiting for the moment in which the agent checks the first answer."""
 
 import asyncio
+import os
+import threading
+import time
 from typing import Any
 
-from warmstart_agent.engine.client import OWN_REQUEST
+from warmstart_agent.engine.client import OWN_REQUEST, OWN_REQUEST_ID
 from warmstart_agent.hook import variables
 from warmstart_agent.hook.features.base import Feature
 from warmstart_agent.hook.session import IS_PROGRAM, record, workspace
@@ -21,6 +24,13 @@ _GATE = Feature(
     {"uvicorn.server": "Server.startup"},
     {"uvicorn.config": "loaded_app"},
     is_gate=True,
+)
+_ENGINE_GATE = Feature(
+    "holding the Rust front end's requests during the check",
+    {"vllm.v1.engine.core": "EngineCoreProc._handle_client_request"},
+    {"vllm.v1.engine.core": "input_queue"},
+    is_gate=True,
+    is_checked_later=True,
 )
 _MEDIA = Feature(
     "trying a model with images and audio",
@@ -41,6 +51,33 @@ def _hold_requests(uvicorn: Any) -> None:
         if held:
             held.note_listening()
         record(Listening())  # so that a server which cannot be probed does not pass for hung
+
+
+@_ENGINE_GATE.patch
+def _hold_in_the_engine(core: Any) -> None:
+    """That front end has no uvicorn. Its probes pass, but no user's request reaches the model."""
+    if os.environ.get("VLLM_USE_RUST_FRONTEND", "0") == "0" or not _ENGINE_GATE.is_supported():
+        return
+    owner, stock_handle = core.EngineCoreProc, core.EngineCoreProc._handle_client_request
+    is_open = threading.Event()
+
+    def put_back(engine: Any, message: tuple[Any, Any]) -> None:
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while (hold := workspace.gate.hold) and (
+            hold != Hold.WAITING or time.monotonic() < give_up
+        ):
+            time.sleep(_POLL_SECONDS)
+        is_open.set()
+        engine.input_queue.put(message)
+
+    @wrap(owner, "_handle_client_request")
+    def handle(stock: Stock, engine: Any, kind: Any, request: Any) -> Any:
+        if is_open.is_set() or not workspace.gate.hold:
+            owner._handle_client_request = stock_handle
+        elif kind.name == "ADD" and OWN_REQUEST_ID not in request[0].request_id:
+            threading.Thread(target=put_back, args=(engine, (kind, request)), daemon=True).start()
+            return None
+        return stock(engine, kind, request)
 
 
 @_MEDIA.patch

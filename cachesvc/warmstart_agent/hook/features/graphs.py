@@ -6,67 +6,33 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from warmstart_agent.engine.internals import GRAPH_ATTRIBUTES, GRAPH_SOURCE
+from warmstart_agent.hook.features import content
 from warmstart_agent.hook.features.base import Feature
-from warmstart_agent.hook.session import unsupported, workspace
+from warmstart_agent.hook.session import current_graph, unsupported, workspace
 from warmstart_agent.hook.wrapping import Stock, wrap
-from warmstart_agent.workspace.journal import Unsupported
+from warmstart_agent.workspace.journal import ByContent, Unsupported
 
 _ARTIFACTS = Feature(
     "giving each compiled module its artifact",
-    {
-        "vllm.compilation.decorators": "_try_load_aot_compiled_fn",
-        "vllm.compilation.wrapper": """TorchCompileWithNoGuardsWrapper.cleanup
-            TorchCompileWithNoGuardsWrapper.original_code_object""",
-        "vllm.compilation.backends": "VllmBackend",
-        "vllm.compilation.compiler_interface": "get_inductor_factors",
-        "vllm.config": "set_current_vllm_config",
-        "vllm.envs": "compile_factors environment_variables VLLM_USE_BYTECODE_HOOK "
-        "VLLM_DISABLE_COMPILE_CACHE",
-        "vllm.sequence": "IntermediateTensors",
-        "torch": """_C.DisableTorchFunction _C._dispatch_keys _C.DispatchKeySet
-            _C._autograd._top_saved_tensors_default_hooks _C._dynamo.guards.GlobalStateGuard
-            _C._functorch.get_interpreter_stack _library.custom_ops.CustomOpDef
-            _ops.OperatorBase _ops.OpOverloadPacket autograd.forward_ad._current_level
-            overrides._get_current_function_mode_stack""",
-        "torch._dynamo.aot_compile_types": "BundledAOTAutogradSerializableCallable",
-        "torch._dynamo.guards": "CheckFunctionManager _get_closure_vars match_on_id_for_tensor",
-        "torch._dynamo.trace_rules": "_lazy_module_init",
-        "torch._dynamo.output_graph": "OutputGraph.call_user_compiler",
-        "torch._dynamo.utils": "compilation_time_metrics run_node",
-        "torch._dynamo.variables.functions": "invoke_and_store_as_constant",
-        "torch._inductor.config": "freezing",
-        "torch._subclasses.fake_tensor": "unset_fake_temporarily",
-        "torch.distributed.distributed_c10d": "_get_default_store",
-        "torch.fx.experimental.symbolic_shapes": "SYMPY_INTERP",
-        "torch.fx.graph_module": "_get_attr",
-        "torch.nn.modules.module": "_global_forward_hooks _global_forward_pre_hooks",
-        "torch.utils._device": "CURRENT_DEVICE",
-        "torch.utils._pytree": "SUPPORTED_NODES",
-    },
-    {
-        "vllm.compilation.decorators": r"""_try_load_aot_compiled_fn\(self _compile_tag
-            _dynamic_arg_dims was_aot_compile_fn_loaded_from_disk aot_compiled_fn traced_files
-            _allow_aot_compile|VLLM_USE_AOT_COMPILE""",
-        "vllm.compilation.wrapper": "_compiled_callable",
-        "vllm.distributed.parallel_state": "_TP",
-        "torch._dynamo.aot_compile": "_artifacts runtime_env",
-        "torch._dynamo.variables.functions": "_torchdynamo_inline",
-    },
-    is_required=True,
+    GRAPH_ATTRIBUTES,
+    GRAPH_SOURCE,
+    fallback=content.turn_on,
+    is_checked_later=True,
 )
 _RANKS = Feature(
     "noticing ranks that have no agent",
     {"vllm.distributed.parallel_state": "initialize_model_parallel"},
 )
-Feature(
+_RARE_FACTS = Feature(
     "checking the facts of iterators, opaque objects and custom operators",
     {
-        "torch._dynamo.guards": """tuple_iterator_len normalize_range_iter normalize_count_iter
+        "torch._dynamo.guards": """tuple_iterator_len normalize_range_iter
             extract_opaque_obj"""
     },
     {"torch._library.custom_ops": "_qualname"},
 )
-Feature(
+_ALL_REDUCE = Feature(
     "sharing graphs that fuse all-reduces",
     {"vllm.platforms": "current_platform"},
     {
@@ -75,33 +41,22 @@ Feature(
             get_fi_ar_workspace get_fi_ar_quant_workspace"""
     },
 )
-Feature(
+_ENCODERS = Feature(
     "loading an encoder that not every rank calls",
     {},
     {"vllm.compilation.wrapper": "_is_encoder"},
 )
+BY_SIGNATURE = (_ARTIFACTS, _RANKS, _RARE_FACTS, _ALL_REDUCE, _ENCODERS)
 
 
 @_ARTIFACTS.patch
-def _redirect_graphs(decorators: Any) -> None:
-    from torch._dynamo.aot_compile_types import BundledAOTAutogradSerializableCallable
-    from torch._dynamo.output_graph import OutputGraph
-    from vllm.compilation.backends import VllmBackend
-
-    from warmstart_agent.hook.graphs import graph as graphs
+def _await_a_module(decorators: Any) -> None:
+    """The rest waits until stock vLLM imports its compiler too, since that initialises CUDA."""
+    if content.is_on():
+        return
     from warmstart_agent.hook.graphs import module_paths
-    from warmstart_agent.hook.graphs.first_call import FirstCall
 
-    # vLLM calls this on whatever it loaded. Plain Inductor's function, which the CPU back end
-    # saves, lacks it, so stock vLLM drops that function and traces again.
-    if not hasattr(BundledAOTAutogradSerializableCallable, "finalize_loading"):
-        BundledAOTAutogradSerializableCallable.finalize_loading = lambda *_: None
     module_paths.track()
-
-    @wrap(OutputGraph, "call_user_compiler")  # on both of vLLM's routes, tracing ends here
-    def call_user_compiler(stock: Stock, output: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
-        graphs.note_traced(gm)
-        return stock(output, gm, *args, **kwargs)
 
     @wrap(decorators.TorchCompileWithNoGuardsWrapper, "__init__")
     def init(stock: Stock, module: Any, *args: Any, **kwargs: Any) -> None:
@@ -109,16 +64,52 @@ def _redirect_graphs(decorators: Any) -> None:
             with _own_dynamo_cache():
                 stock(module, *args, **kwargs)
 
-        try:
-            module._compiled_callable = FirstCall(module, initialise)
-        except Exception as error:  # if it is vLLM's own, it comes again
-            stock(module, *args, **kwargs)
-            unsupported(error)
+        if _redirect_graphs(decorators):
+            from warmstart_agent.hook.graphs import first_call, settings
+
+            try:
+                settings.note_tag(module)
+                module._compiled_callable = first_call.FirstCall(module, initialise)
+                return
+            except Exception as error:  # if it is vLLM's own, it comes again
+                unsupported(error)
+        stock(module, *args, **kwargs)
+
+
+@functools.cache
+def _redirect_graphs(decorators: Any) -> bool:
+    with _ARTIFACTS.guarded():
+        if _ARTIFACTS.is_supported():
+            _patch_compiler(decorators)
+            return True
+    return False
+
+
+def _patch_compiler(decorators: Any) -> None:
+    from torch._dynamo.aot_compile_types import BundledAOTAutogradSerializableCallable
+    from torch._dynamo.output_graph import OutputGraph
+    from vllm.compilation.backends import VllmBackend
+
+    from warmstart_agent.hook.graphs import graph as graphs
+    from warmstart_agent.hook.graphs.first_call import FirstCall
+
+    # vLLM calls this on whatever it loaded. Plain Inductor's function, which the CPU back end
+    # saves, lacks it, so stock vLLM drops that function and traces again.
+    if not hasattr(BundledAOTAutogradSerializableCallable, "finalize_loading"):
+        BundledAOTAutogradSerializableCallable.finalize_loading = lambda *_: None
+
+    @wrap(OutputGraph, "call_user_compiler")  # on both of vLLM's routes, tracing ends here
+    def call_user_compiler(stock: Stock, output: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
+        if graph := current_graph.get():
+            graph.note_traced(gm)
+        return stock(output, gm, *args, **kwargs)
 
     @wrap(VllmBackend, "__call__")
     def call(stock: Stock, backend: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
-        with _ARTIFACTS.guarded():
+        try:
             graphs.place_pieces(backend.compilation_config, graph)
+        except Exception as error:
+            unsupported(error)
         return stock(backend, graph, *args, **kwargs)
 
     @wrap(decorators, "_try_load_aot_compiled_fn")
@@ -155,6 +146,6 @@ def _sign_in(parallel_state: Any) -> None:
         with _RANKS.guarded():
             from warmstart_agent.hook.graphs import ranks
 
-            if not workspace.journal.events(Unsupported):
+            if not workspace.journal.events(Unsupported, ByContent):
                 ranks.sign_in()
         return stock(*args, **kwargs)

@@ -50,7 +50,7 @@ def _follow(stock: Stock, processor: Any, *args: Any, **kwargs: Any) -> None:
 @Feature(
     "sending an embedded engine its first request",
     {"vllm.v1.engine.async_llm": "AsyncLLM.generate", "vllm": "SamplingParams"},
-    {"vllm.config.vllm": "weight_transfer_config", "vllm.config.model": "enable_sleep_mode"},
+    {"vllm.config.model": "enable_sleep_mode"},
 ).patch
 def _ask_engines(async_llm: Any) -> None:
     if IS_PROGRAM:
@@ -68,7 +68,8 @@ def _ask_when_built(stock: Stock, engine: Any, *args: Any, **kwargs: Any) -> Non
 
 def _may_be_asked(config: Any) -> bool:
     """A trainer puts its engine to sleep at once, or changes the weights under it."""
-    is_trained = config.model_config.enable_sleep_mode or config.weight_transfer_config
+    transfers = getattr(config, "weight_transfer_config", None)
+    is_trained = config.model_config.enable_sleep_mode or transfers
     return config.model_config.runner_type == "generate" and not is_trained
 
 

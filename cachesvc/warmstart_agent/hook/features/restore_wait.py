@@ -11,7 +11,9 @@ import traceback
 from functools import cache
 from typing import Any
 
+from warmstart_agent.engine.internals import PLUGINS
 from warmstart_agent.hook import FINDER, session
+from warmstart_agent.hook.features import content
 from warmstart_agent.hook.features.base import Feature
 from warmstart_agent.hook.session import record, wait_while, workspace
 from warmstart_agent.hook.wrapping import Stock, wrap
@@ -24,9 +26,7 @@ _KERNEL_FOLDERS = tuple(f"{workspace.root / kind.directory}/" for kind in worksp
 _waits_after_reading = False
 
 
-_FIRST_FILES = Feature(
-    "waiting for the restore", {"vllm.plugins": "load_general_plugins"}, is_required=True
-)
+_FIRST_FILES = Feature("waiting for the restore", PLUGINS, is_required=True)
 
 
 @_FIRST_FILES.patch
@@ -49,7 +49,13 @@ def _for_first_files() -> None:
         wrap(os, "mkdir")(_make_folder)
     with _FIRST_FILES.guarded():
         session.launch()
+    content.follow_graphs()
     record(RestoreAwaited(time.monotonic() - began))
+
+
+def for_everything() -> None:
+    _for_first_files()
+    for_kernels()
 
 
 def for_kernels() -> None:

@@ -12,7 +12,6 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch._dynamo import utils as dynamo_utils
 
 from warmstart_agent.hook import session, variables
 from warmstart_agent.key import harmless
@@ -74,23 +73,29 @@ def recorded() -> Values:
 
 
 @contextmanager
+def watching_a_compile() -> Iterator[None]:
+    before = dict(os.environ)
+    with variables.watching(True), patch.object(variables, "is_compiling", True):
+        yield
+    for name, value in os.environ.items() - before.items():
+        _set_by_compiles[name] = (value, before.get(name))
+
+
+@contextmanager
 def compiling() -> Iterator[None]:
-    """Dynamo must not see the watch, but for the operators that it runs. See `end_of_tracing`."""
-    stock: Callable[..., Any] = dynamo_utils.run_node
+    """Facts must not see the watch, but for the operators that Dynamo runs. See the next."""
+    stock: Callable[..., Any] = torch._dynamo.utils.run_node
 
     def run_node(*args: Any, **kwargs: Any) -> Any:
         with variables.watching(True):
             return stock(*args, **kwargs)
 
-    before = dict(os.environ)
     with (
+        watching_a_compile(),
         variables.watching(False),
-        patch.object(variables, "is_compiling", True),
-        patch.object(dynamo_utils, "run_node", run_node),
+        patch.object(torch._dynamo.utils, "run_node", run_node),
     ):
         yield
-    for name, value in os.environ.items() - before.items():
-        _set_by_compiles[name] = (value, before.get(name))
 
 
 def end_of_tracing() -> None:

@@ -123,8 +123,8 @@ class _Recorder:
             self._index(guard.originating_source)
             self._index(guard.create_fn.keywords["source_b"])
         elif guard_type in guards.OBSERVERS:
-            source = self._index(guard.originating_source)
-            argument = guards.argument_of(guard, self._reader.describe, self._graph)
+            subject, argument = guards.read(guard, self._reader.describe, self._graph)
+            source = self._index(subject)
             seen = self._reader.observe(source, guard_type, argument)
             seen = hidden(seen) if "environ" in guard.name and _is_text(seen) else seen
             self._facts["guards"].append([source, guard_type, argument, seen])

@@ -11,12 +11,12 @@ from contextlib import ExitStack, suppress
 from typing import Any
 from unittest.mock import patch
 
-from torch._dynamo.utils import compilation_time_metrics
 from vllm import envs
 from vllm.compilation.wrapper import TorchCompileWithNoGuardsWrapper
 from vllm.config import set_current_vllm_config
 
 from warmstart_agent.hook.graphs import facts, functions, selection
+from warmstart_agent.hook.graphs.by_content import inductor_compiles
 from warmstart_agent.hook.graphs.graph import Graph
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_core.util.files import write_json
@@ -131,7 +131,8 @@ class FirstCall:
             else:  # before 0.35, only these variables choose the route
                 for name in ("VLLM_USE_AOT_COMPILE", "VLLM_USE_MEGA_AOT_ARTIFACT"):
                     stack.enter_context(patch.object(envs, name, False))
-            module.cleanup()
+            if hasattr(module, "cleanup"):  # before 0.24 its bytecode hook stays, and runs twice
+                module.cleanup()
             with set_current_vllm_config(module.vllm_config):
                 self._initialise(module)
             graph = Graph(module, args, kwargs, traced=True)
@@ -149,10 +150,10 @@ class FirstCall:
 def _trace(graph: Graph, own_file: set[Any], call: Callable[[], Any]) -> Any:
     with suppress(AttributeError):  # the files of modules that were loaded before are not its own
         graph.compilation_config.traced_files = own_file
-    compiled_before = _inductor_compiles()
+    compiled_before = inductor_compiles()
     with graph.active():
         output = call()
-    if graph.refusal is None and _inductor_compiles() > compiled_before:
+    if graph.refusal is None and inductor_compiles() > compiled_before:
         message = f"Inductor's cache lacked a part of {graph.identity}"
         graph.refusal = CacheError(Reason.NO_GRAPH, message)
     with graph.guarded():
@@ -179,7 +180,3 @@ def _own_file(module: Any) -> set[Any]:
 
 def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:300] or type(error).__name__
-
-
-def _inductor_compiles() -> int:
-    return len(compilation_time_metrics.get("GraphLowering.run", ()))

@@ -15,6 +15,7 @@ from warmstart_agent.hook.graphs import (
     module_paths,
     ranks,
     selection,
+    settings,
     signature,
 )
 from warmstart_agent.hook.session import current_graph, record, workspace
@@ -35,7 +36,7 @@ class Graph:
         # Not every rank calls an encoder, and compiling one has no collective step of its own.
         self.traced, self.votes = traced, not getattr(module, "_is_encoder", False)
         self.compilation_config: Any = getattr(module, "compilation_config", None)
-        self.identity = signature.identity_of(module)
+        self.identity = settings.identity_of(module)
         self.start_afresh()
         self.refusal: CacheError | None = None
         self.shareable = True
@@ -49,10 +50,9 @@ class Graph:
             return
         with self.guarded():
             below_the_tracer.keep_apart()
-            if signature.freezes_weights(module):
-                message = "Inductor's freezing folds weights into what it compiles"
-                record(Unpublishable(message))
-                raise ValueError(message)
+            if settings.freezes_weights(module):
+                record(Unpublishable(settings.FROZEN))
+                raise ValueError(settings.FROZEN)
             self.forms = signature.signatures_of(module, self.identity, args, kwargs)
             self.scope = None if traced else facts.scope_of(module, args, kwargs)
 
@@ -111,6 +111,15 @@ class Graph:
         for form in self.forms:
             form["trace"] = trace
 
+    def note_traced(self, traced_graph: Any) -> None:
+        if self.tracing_seconds:
+            return
+        below_the_tracer.end_of_tracing()
+        self.tracing_seconds = time.monotonic() - self.began
+        if self.traced and self.shareable:
+            with suppress(Exception):  # it only saves a compile
+                _ask_for_kernels(self, traced_graph)
+
     @contextmanager
     def active(self) -> Iterator[None]:
         _restore_folders()
@@ -161,17 +170,6 @@ def place_pieces(compilation_config: Any, traced_graph: Any) -> None:
             graph.note_trace(traced_graph, compilation_config.traced_files)
         graph.choose()
     compilation_config.cache_dir = str(graph.artifact.pieces)
-
-
-def note_traced(traced_graph: Any) -> None:
-    graph: Graph | None = current_graph.get()
-    if graph is None or graph.tracing_seconds:
-        return
-    below_the_tracer.end_of_tracing()
-    graph.tracing_seconds = time.monotonic() - graph.began
-    if graph.traced and graph.shareable:
-        with suppress(Exception):  # it only saves a compile
-            _ask_for_kernels(graph, traced_graph)
 
 
 def _ask_for_kernels(graph: Graph, traced_graph: Any) -> None:

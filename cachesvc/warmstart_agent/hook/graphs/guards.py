@@ -129,8 +129,17 @@ OBSERVERS: dict[str, Observer] = {
 }
 
 
-def argument_of(guard: Any, describe: Describer, output_graph: Any) -> Any:
-    """The guard's argument, in the form that its observer takes."""
+def read(guard: Any, describe: Describer, output_graph: Any) -> tuple[Any, Any]:
+    """The source that it is about, and its argument in the form that its observer takes."""
+    source, argument = guard.originating_source, _argument(guard, describe, output_graph)
+    if guard.create_fn_name() != "HASATTR" or argument is not None:
+        return source, argument
+    while source.base.name == source.name:  # before torch 2.12, it is the attribute's own source
+        source = source.base
+    return source.base, getattr(source, "member", None) or source.name.rpartition(".")[2]
+
+
+def _argument(guard: Any, describe: Describer, output_graph: Any) -> Any:
     keywords = getattr(guard.create_fn, "keywords", {})
     if "attr" in keywords:
         return keywords["attr"]

@@ -13,7 +13,9 @@ _handles: list[Any] = []
 
 
 def track() -> None:
-    _handles.append(torch.nn.modules.module.register_module_module_registration_hook(_remember))
+    if not _handles:
+        register = torch.nn.modules.module.register_module_module_registration_hook
+        _handles.append(register(_remember))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from warmstart_agent.hook import session
+from warmstart_agent.hook import modules, session
 from warmstart_agent.hook.graphs import below_the_tracer, facts
 from warmstart_agent.hook.graphs.signature import Signature, shown
 from warmstart_agent.workspace.artifacts import Artifact, Identity
@@ -43,6 +43,7 @@ def select(identity: Identity, forms: list[Signature], scope: Scope) -> Choice:
 
 
 def ask_for(forms: list[Signature]) -> None:
+    modules.note()
     for signature in dict.fromkeys(map(digest, forms)):
         session.ask_for_graph(signature)
 

@@ -1,13 +1,12 @@
 """The graph signature, less its facts: all that is known of a graph before it is traced."""
 
-import copy
 import dataclasses
 import hashlib
 import inspect
 import json
 import os
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,43 +16,34 @@ from vllm.compilation.compiler_interface import get_inductor_factors
 from vllm.sequence import IntermediateTensors
 
 from warmstart_agent.hook import session
-from warmstart_agent.hook.features import restore_wait, weights
-from warmstart_agent.hook.graphs import all_reduce, guards, module_paths
+from warmstart_agent.hook.features import restore_wait
+from warmstart_agent.hook.graphs import all_reduce, guards, settings
 from warmstart_agent.hook.graphs.values import Describer, qualified_name
 from warmstart_agent.key import harmless
 from warmstart_agent.legacy import keys as legacy
 from warmstart_agent.workspace.artifacts import Identity
 from warmstart_agent.workspace.kinds import CACHING_DEFAULTS
-from warmstart_core.formats.harmless import names
 from warmstart_core.formats.shown import shown_inputs, shown_variables
 from warmstart_core.util.digests import digest
 from warmstart_core.util.redaction import redacted
 
 Signature = dict[str, Any]
 
-_HARMLESS_FIELDS = names(harmless.CONFIG_FIELDS) | legacy.BLANKED_FIELDS
 _SET_FOR_EACH_START = ("VLLM_DIST_IDENT",)
-_NAME_MODELS = ("model_config", "speculative_config", "draft_model_config")
 _HOOKS = ("forward_pre_hooks", "forward_hooks")
-
-
-def identity_of(module: Any) -> Identity:
-    rank = module.vllm_config.parallel_config.rank
-    return Identity(getattr(module, "_compile_tag", ""), module_paths.path_of(module), rank)
 
 
 def signatures_of(
     module: Any, identity: Identity, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> list[Signature]:
-    """Today's form, then the stricter one that legacy/keys.py describes.
+    """Today's form, then the stricter ones of the two releases. See legacy/keys.py.
 
     Each is ordered from the most telling part to the least: a miss names the first that differs.
     """
     restore_wait.for_kernels()  # a model may call a graph as it is built
     describe, config, launch = Describer(), module.vllm_config, session.launch()
     commit, factors = _commit(config.model_config), envs.compile_factors()
-    own_variables = harmless.significant_variables(os.environ, launch.get("ignored", ()))
-    runs_hub_code = getattr(config.model_config, "trust_remote_code", False)
+    runs_hub_code = settings.runs_hub_code(config)
     current = {
         **dataclasses.asdict(identity),
         "data_parallel_rank": config.parallel_config.data_parallel_index,
@@ -61,27 +51,45 @@ def signatures_of(
         "revision": commit if runs_hub_code else None,
         "inputs": _inputs(module, args, kwargs),
         "modules": _module_tree(module, describe),
-        "launch": launch["launch"],
-        "vllm_variables": redacted(
-            {n: factors[n] for n in factors if not harmless.VARIABLE.match(n)}
-        ),
-        "program_variables": _program_variables(own_variables) if session.IS_PROGRAM else None,
+        "launch": settings.without_variables(settings.environment(), factors),
+        "vllm_variables": redacted(harmless.of_a_graph(factors)),
         "left_out_by_vllm": _left_out_by_vllm(config),
         "torch": guards.global_state(describe),
-        "vllm_config": _config_digest(config, any_checkpoint=not runs_hub_code),
+        "vllm_config": settings.config_digest(config, any_checkpoint=not runs_hub_code),
         "inductor_config": digest(str(get_inductor_factors())),
         "trace": None,
     } | all_reduce.failure(config)
-    vllm_variables, variables = legacy.signature_parts(factors)
-    former = current | {
-        "revision": commit,
-        "launch": launch.get("former_launch", launch["launch"]),
-        "vllm_variables": vllm_variables,
-        "program_variables": _program_variables(variables) if launch.get("was_program") else None,
-        "vllm_config": _config_digest(config, any_checkpoint=False),
-    }
-    forms: list[Signature] = json.loads(json.dumps([current, former]))  # as they will be read back
+    former = _former_forms(current, factors, commit, config) if "former_launches" in launch else []
+    forms: list[Signature] = json.loads(json.dumps([current, *former]))  # as they will be read back
     return forms
+
+
+def _former_forms(
+    current: Signature, factors: dict[str, Any], commit: str | None, config: Any
+) -> list[Signature]:
+    launch, left_out = session.launch(), legacy.SECOND_HARMLESS_VARIABLE
+    second_launch, first_launch = launch["former_launches"]
+
+    def of_a_program(found: dict[str, str]) -> dict[str, str]:
+        known = {*envs.environment_variables, *_SET_FOR_EACH_START}
+        known |= CACHING_DEFAULTS.keys() - second_launch["variables"].keys()
+        return dict(redacted({name: value for name, value in found.items() if name not in known}))
+
+    own = harmless.significant_variables(os.environ, launch.get("ignored", ()), left_out)
+    second = {
+        "launch": second_launch,
+        "vllm_variables": redacted({n: factors[n] for n in factors if not left_out.match(n)}),
+        "program_variables": of_a_program(own) if session.IS_PROGRAM else None,
+    }
+    vllm_variables, variables = legacy.signature_parts(factors)
+    first = {
+        "revision": commit,
+        "launch": first_launch,
+        "vllm_variables": vllm_variables,
+        "program_variables": of_a_program(variables) if launch.get("was_program") else None,
+        "vllm_config": settings.config_digest(config, any_checkpoint=False),
+    }
+    return [current | second, current | first]
 
 
 def shown(signature: Signature, only: Container[str] | None = None) -> Signature:
@@ -94,13 +102,6 @@ def shown(signature: Signature, only: Container[str] | None = None) -> Signature
     return found
 
 
-def _program_variables(found: dict[str, str]) -> dict[str, str]:
-    """A program sets variables itself, after the launch key was made."""
-    known = {*envs.environment_variables, *_SET_FOR_EACH_START}
-    known |= CACHING_DEFAULTS.keys() - session.launch()["launch"]["variables"].keys()
-    return dict(redacted({name: value for name, value in found.items() if name not in known}))
-
-
 def _left_out_by_vllm(config: Any) -> dict[str, Any]:
     """In the launch key but not in vLLM's hash, and a graph may be found without the key."""
     speculative = getattr(config, "speculative_config", None)
@@ -109,11 +110,6 @@ def _left_out_by_vllm(config: Any) -> dict[str, Any]:
         "speculative_tokens": getattr(speculative, "num_speculative_tokens", None),
         "multimodal_limits": str(getattr(multimodal, "limit_per_prompt", None)),
     }
-
-
-def freezes_weights(module: Any) -> bool:
-    options = module.vllm_config.compilation_config.inductor_compile_config
-    return bool(torch._inductor.config.freezing or options.get("freezing"))
 
 
 def trace_digest(graph: Any, traced_files: Any) -> str:
@@ -174,10 +170,19 @@ def _inputs(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[
     bound = inspect.signature(module.forward).bind(*args, **kwargs)
     bound.apply_defaults()
     inputs = {}
+    # In 0.20, only the decorator's own functions have them.
+    marked = getattr(module, "_dynamic_arg_dims", None) or _dynamic_dims_of(type(module))
     for name, value in bound.arguments.items():
-        dims = module._dynamic_arg_dims.get(name, ())
+        dims = marked.get(name, ())
         inputs[name] = _input(value, [dims] if isinstance(dims, int) else list(dims))
     return inputs
+
+
+def _dynamic_dims_of(kind: Any) -> dict[str, Any]:
+    calls = (vars(base).get("__call__") for base in kind.__mro__)
+    held = (inspect.getclosurevars(call).nonlocals for call in calls if inspect.isfunction(call))
+    mark = next(names["_mark_dynamic_inputs"] for names in held if "_mark_dynamic_inputs" in names)
+    return dict(inspect.getclosurevars(mark).nonlocals["dynamic_arg_dims"])
 
 
 def _input(value: Any, dynamic: list[int]) -> Any:
@@ -212,55 +217,3 @@ def _callable(value: Any, describe: Describer) -> str:
     return (
         describe.function(function) if inspect.isfunction(function) else describe.type(type(value))
     )
-
-
-def _config_digest(config: Any, *, any_checkpoint: bool) -> str:
-    """vLLM's own hash of its configuration, taken with the harmless fields blanked."""
-    blanked = copy.copy(config := _as_from_the_hub(config))
-    for name, part in _parts(config):
-        if fields := _HARMLESS_FIELDS & vars(part).keys():
-            vars(blanked)[name] = part = copy.copy(part)
-            vars(part).update(dict.fromkeys(fields))
-    if any_checkpoint and config.model_config:
-        vars(blanked)["model_config"] = _architecture_only(blanked.model_config)
-    factors = getattr(blanked, "compile_factors", None) or blanked.compute_hash
-    return digest(json.dumps(factors(), sort_keys=True, default=str))[:16]
-
-
-def _as_from_the_hub(config: Any) -> Any:
-    """A copy with a model's name for the agent's folder of it, whose path depends on the disk."""
-    if not weights.ROOT:
-        return config
-    copied = copy.copy(config)
-    for name, value in vars(config).items():
-        if isinstance(value, str) and (model := weights.model_in(value)):
-            vars(copied)[name] = model
-            if name == "model" and "revision" in vars(config):
-                vars(copied)["revision"] = config.revision or "main"
-        elif value and (name in _NAME_MODELS or _is_hub_config(value)):
-            vars(copied)[name] = _as_from_the_hub(value)
-    return copied
-
-
-def _parts(config: Any) -> Iterator[tuple[str, Any]]:
-    # A draft model's `model` names which one it is, so the speculative config stays whole.
-    for name in ("model_config", "parallel_config", "scheduler_config", "load_config"):
-        if (part := getattr(config, name, None)) is not None:
-            yield name, part
-
-
-def _is_hub_config(value: object) -> bool:
-    return "transformers.configuration_utils" in (kind.__module__ for kind in type(value).__mro__)
-
-
-def _architecture_only(config: Any) -> Any:
-    """A copy of a model's config, and of those within it, without what names one checkpoint."""
-    blanked = copy.copy(config)
-    for name, value in vars(config).items():
-        if harmless.CHECKPOINT_FIELD.match(name):
-            vars(blanked)[name] = None
-            if _is_hub_config(config):  # another checkpoint may lack the key
-                del vars(blanked)[name]
-        elif _is_hub_config(value):
-            vars(blanked)[name] = _architecture_only(value)
-    return blanked

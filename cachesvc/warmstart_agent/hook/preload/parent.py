@@ -103,6 +103,9 @@ def _unfit(
             return f"{name} is not as in the entry"
     if command[:-3] != _interpreter():  # as with --numa-bind
         return "vLLM starts it through another program"
-    if state.fixed() != early.fixed or sys.path[: len(early.path)] != early.path:
+    # A package may put a folder of its own in front, as Ray does for what it bundles.
+    inner = tuple(f"{entry}/" for entry in early.path if entry.endswith("-packages"))
+    path = [entry for entry in sys.path if entry in early.path or not entry.startswith(inner)]
+    if state.fixed() != early.fixed or path[: len(early.path)] != early.path:
         return "its parent's folder, module path, user or CPUs have changed"
     return "its parent has too many files open" if numbers[-1] >= messages.RESERVED_FILES else None

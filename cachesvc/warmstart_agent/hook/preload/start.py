@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from warmstart_agent.engine.entry_points import LATER_VARIABLES
-from warmstart_agent.hook import FINDER, builds, errors, variables
+from warmstart_agent.hook import FINDER, builds, errors, modules, variables
 from warmstart_agent.hook.preload import import_log, parent
 from warmstart_agent.hook.session import launch, record, workspace
 from warmstart_agent.workspace.journal import EarlyProcessUnused
@@ -23,6 +23,7 @@ def before_vllm() -> None:
     with suppress(OSError, LookupError, ValueError):  # the wait for the restore reports that
         variables.plugins.update(launch().get("plugins", ()))
     variables.watch()
+    FINDER.at_each_package = modules.note_search
     if moved := os.environ.get(LATER_VARIABLES):
         os.environ.update(json.loads(moved))
         return  # no early processes: a program's own code runs in its children before their imports

@@ -33,8 +33,10 @@ def changes(before: Environment, after: Environment) -> Changes:
 
 
 def _meaning(name: str, value: str | None) -> object:
-    """OpenCV adds its folder to the library path again in every process, to no effect."""
-    return list(dict.fromkeys(value.split(":"))) if value and name == "LD_LIBRARY_PATH" else value
+    """OpenCV adds a folder to the library path in each process that imports it, to no effect."""
+    if name != "LD_LIBRARY_PATH":
+        return value
+    return list(dict.fromkeys(filter(os.path.isdir, (value or "").split(":"))))
 
 
 def changed(base: Environment, by: Changes) -> Environment:

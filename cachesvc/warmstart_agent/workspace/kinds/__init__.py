@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from warmstart_agent.legacy.files import file_under_version
-from warmstart_agent.workspace.kinds import bytecode, ninja, tree, triton
+from warmstart_agent.workspace.kinds import bytecode, ninja, pieces, tree, triton
 from warmstart_core.util.digests import digest
 from warmstart_core.util.files import PARTIAL_SUFFIX
 
@@ -71,7 +71,12 @@ def of_the_driver(version: str) -> Kind:
 
 
 # cache_key_factors.json lists variables' values in clear; computation_graph.py is for debugging.
-GRAPHS = Kind("graphs", "graphs", leave_out=("*/cache_key_factors.json", "*/computation_graph.py"))
+GRAPHS = Kind(
+    "graphs",
+    "graphs",
+    leave_out=("*/cache_key_factors.json", "*/computation_graph.py"),
+    before_installing=pieces.relocate,
+)
 _STOCK_INDUCTOR = (
     "{vllm}/torch_compile_cache/torch_aot_compile/*/inductor_cache",
     "{vllm}/torch_compile_cache/*/rank_*/inductor_cache",

@@ -53,6 +53,8 @@ def of_public_sources(_: Path, names: set[str]) -> set[str]:
                 return True
             if records(folder).lists(inside.as_posix()):
                 return records(folder).vouches_for(inside.as_posix(), source.read_bytes())
+            if top == "vllm" and (own := folder / "vllm/envs.py").is_file():  # an editable one
+                return source.stat().st_dev == own.stat().st_dev  # and no mount within it
         return False
 
     return {name for name in names if (source := _source(name)).is_file() and is_public(source)}
