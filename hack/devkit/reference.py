@@ -18,7 +18,15 @@ from devkit.models.zoo import ZOO
 from warmstart_agent.commands.advice import ADVICE
 from warmstart_agent.commands.cache import COMMANDS as CACHE_COMMANDS
 from warmstart_agent.commands.options import add_cache_options
-from warmstart_agent.key.harmless import CONFIGS_WITH_PLACES, PLACES
+from warmstart_agent.engine.internals import TESTED
+from warmstart_agent.key.harmless import (
+    CONFIGS_WITH_PLACES,
+    OUTSIDE_THE_GRAPH,
+    PLACES,
+    RUN_TIME_ARGUMENTS,
+    RUN_TIME_VARIABLES,
+)
+from warmstart_agent.key.packages import ALWAYS_COUNTED
 from warmstart_cli import COMMANDS
 from warmstart_core.flags import Parser
 from warmstart_core.formats.harmless import ARGUMENTS, VARIABLES
@@ -44,6 +52,7 @@ def pages() -> dict[str, str]:
         "reasons": _reasons(),
         "models": _models(),
         "harmless": _harmless(),
+        "releases": _releases(),
     }
     note = "<!-- Written by hack/reference. -->"
     return {f"{name}.md": "\n\n".join([note, *blocks]) + "\n" for name, blocks in parts.items()}
@@ -103,13 +112,40 @@ def _options(actions: Iterable[argparse.Action]) -> str:
 
 def _harmless() -> Iterator[str]:
     yield "# What is left out of the launch key"
-    yield "These cannot change compiled code, so changing them [costs no compile](keys.md)."
+    yield "The first three tables cannot change compiled code, so they [cost no compile](keys.md)."
     configs = ", ".join(f"`--{name}`" for name in CONFIGS_WITH_PLACES)
-    tables = {"Arguments": ARGUMENTS, "Variables": VARIABLES, f"Keys of {configs}": PLACES}
+    arguments, variables = (
+        [*one.items(), *other.items()]
+        for one, other in ((ARGUMENTS, RUN_TIME_ARGUMENTS), (VARIABLES, RUN_TIME_VARIABLES))
+    )
+    tables = {"Arguments": arguments, "Variables": variables, f"Keys of {configs}": PLACES.items()}
     for title, table in tables.items():
         yield f"## {title}"
-        rows = ([why, ", ".join(map(_code, names.split()))] for why, names in table.items())
-        yield _table(["They set", "Names"], rows)
+        yield _table(["They set", "Names"], _named(table))
+    yield "## Variables that change the launch key, and no graph"
+    yield _table(["They set", "Names"], _named(OUTSIDE_THE_GRAPH.items()))
+    yield "## Packages that always count"
+    yield _table(["They are", "Names"], _named(ALWAYS_COUNTED.items()))
+
+
+def _named(rows: Iterable[tuple[str, str]]) -> Iterator[list[str]]:
+    return ([why, ", ".join(map(_code, names.split()))] for why, names in rows)
+
+
+def _releases() -> Iterator[str]:
+    yield "# Releases of vLLM"
+    yield (
+        "Every release since 0.11 is cached. The tests run each official CUDA build below on the\n"
+        "[null GPU](tested.md), and check that a prewarm and a hit have this\n"
+        "[reuse](agent.md#two-kinds-of-reuse). `warmstart doctor` says which any other gets."
+    )
+    rows = []
+    for release, reuse in TESTED.items():
+        lock = (ROOT / f"hack/requirements/cuda-{release}.txt").read_text()
+        pins = dict(re.findall(r"(?m)^(vllm|torch)==(\S+)", lock))
+        python = re.findall(r"Python (3.\d+)", lock)[0]
+        rows.append([pins["vllm"], pins["torch"], python, _code(reuse)])
+    yield _table(["vLLM", "torch", "Python", "Reuse"], rows)
 
 
 def _option(action: argparse.Action) -> list[str]:

@@ -62,6 +62,19 @@ def _decline_prompt_scores(module: Any) -> None:
     module.AsyncLLM.add_request = add_request
 
 
+def _score_prompts(module: Any) -> None:
+    """For the front end in Rust, which cannot be made to decline."""
+    stock = module.Scheduler.update_from_output
+
+    def update(self: Any, scheduled: Any, output: Any, *args: Any, **kwargs: Any) -> Any:
+        for name, scores in output.prompt_logprobs_dict.items():
+            scores.logprob_token_ids.numpy()[:, 0] = self.requests[name].prompt_token_ids[1:]
+            scores.selected_token_ranks.numpy()[:] = 1
+        return stock(self, scheduled, output, *args, **kwargs)
+
+    module.Scheduler.update_from_output = update
+
+
 def _skip_cute_kernels(module: Any) -> None:
     """They are launched through a CUDA runtime that is linked in, and wants a real driver."""
     for kind in (module.TVMFFIJitCompiledFunction, module.TVMFFIJitCompiledFunctionWithKwargs):
@@ -84,6 +97,7 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
     "vllm.v1.worker.gpu.async_utils": _sample,
     "vllm.v1.sample.sampler": _sample_in_first_runner,
     "vllm.v1.worker.gpu_model_runner": _copy_tokens_without_a_kernel,
+    "vllm.v1.core.sched.scheduler": _score_prompts,
     "vllm.v1.engine.async_llm": _decline_prompt_scores,
 }
 

@@ -8,9 +8,10 @@ from contextlib import suppress
 
 import pytest
 
-from devkit.local import wait_for
+from devkit.local import run, wait_for
+from support.agent import mount_agent
+from support.paths import STANDIN
 from support.resources import SETTINGS
-from warmstart_agent.commands.install import bundle
 from warmstart_agent.engine.client import RequestError
 from warmstart_agent.engine.processes import descendants
 from warmstart_operator.manifests.injection import injection
@@ -18,14 +19,7 @@ from warmstart_operator.manifests.injection import injection
 
 @pytest.fixture
 def pod(agent):
-    """PYTHONPATH stands in for the mount."""
-    agent.mounted = agent.folder / "python3.zip"
-    agent.mounted.mkdir()
-    for name, content in bundle().items():
-        (agent.mounted / name).write_bytes(content)
-    agent.program = []
-    agent.variables["PYTHONPATH"] += f":{agent.mounted}"
-    agent.variables |= {"WARMSTART_INJECT": "run", "WARMSTART_POD_DIR": str(agent.folder)}
+    agent.label()
     return agent
 
 
@@ -144,3 +138,25 @@ def test_under_an_images_own_entry_point_a_failed_prewarm_waits_for_the_jobs_pro
         for pid in descendants(process.pid, set()):
             with suppress(ProcessLookupError):  # cat ends with the agent
                 os.kill(pid, signal.SIGKILL)
+
+
+def test_mounted_into_a_venv_it_keeps_the_launch_key_and_the_venvs_own_sitecustomize(pod, tmp_path):
+    run(sys.executable, "-m", "venv", "--without-pip", venv := tmp_path / "venv")
+    (site,) = venv.glob("lib/*/site-packages")
+    (site / "sitecustomize.py").write_text("import os; os.environ['STANDIN_TOKEN'] = '8'")
+    pod.variables["PATH"] = f"{venv}/bin:{pod.variables['PATH']}"
+    pod.fill()
+    mount_agent(site / "sitecustomize")
+    with pod.serving(PYTHONPATH=str(STANDIN)):
+        assert (pod.report["outcome"], pod.tokens()) == ("hit", [8, 8])
+
+
+def test_outside_a_venv_it_enters_behind_another_sitecustomize(pod, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python3").symlink_to(os.path.realpath(sys.executable))
+    (tmp_path / "bin/sitecustomize.py").write_text("import os; os.environ['STANDIN_TOKEN'] = '8'")
+    for name in ("PATH", "PYTHONPATH"):
+        pod.variables[name] = f"{tmp_path}/bin:{pod.variables[name]}"
+    pod.fill()
+    with pod.serving():
+        assert (pod.report["outcome"], pod.tokens()) == ("hit", [8, 8])

@@ -108,3 +108,20 @@ child.wait()
 
 def test_reaping_leaves_another_thread_its_programs_exit_code():
     assert subprocess.check_output([sys.executable, "-c", OTHER_THREADS_PROGRAM]) == b"7\n"
+
+
+def test_a_stop_just_after_ready_still_publishes_or_says_why_not(agent):
+    with agent.serving(STANDIN_ABORT="1") as process:
+        agent.wait_for("stand-in: has a request")
+        process.send_signal(signal.SIGTERM)
+        process.wait(30)
+    assert "warmstart: not published" in agent.log
+
+
+def test_a_stop_during_a_compile_has_a_line_of_ours(agent):
+    with agent.running(STANDIN_TUNE="30") as process:
+        agent.wait_for("stand-in: tuning")
+        process.send_signal(signal.SIGINT)
+        process.wait(30)
+    assert "stopped by a signal before it was ready; the next start keeps" in agent.log
+    assert "Traceback" not in agent.log

@@ -68,3 +68,9 @@ def test_but_a_failure_during_its_first_request_is(agent):
     code = PROGRAM.replace("if server.", f"{asking}\nif server.")
     run(agent, code, STANDIN_KERNEL="crash")
     assert [run(agent, code)[0], run(agent, code)] == [3, (0, "RestoredStartFailed")]
+
+
+def test_ctrl_c_just_after_its_first_answer_still_publishes(agent):
+    code = PROGRAM + "os.kill(os.getppid(), 2); import time; time.sleep(30)"
+    assert run(agent, code) == (130, "NoEntry")
+    assert len(agent.manifests) == 1

@@ -1,15 +1,20 @@
 """Tokens from a file, TLS and signatures. tests/cluster has Kubernetes' own tokens."""
 
 import json
+import os
+import ssl
+import subprocess
 import uuid
 from dataclasses import replace
 
 import pytest
 
-from devkit.local import free_port, running, wait_for
+from devkit.hub import Hub
+from devkit.local import free_port, run, running, wait_for
 from devkit.servers import BUCKET, CacheService, Certificates
 from support.entries import KEY, published, refusal_of
-from support.paths import WARMSTART
+from support.needs import need_programs
+from support.paths import ROOT, WARMSTART
 from warmstart_core.admin import Policy
 from warmstart_core.admin.admins import ServiceAdmin
 from warmstart_core.formats.report import Report
@@ -290,3 +295,21 @@ def test_with_no_options_the_service_is_its_owners_alone(agent):
         assert [agent.fill()["outcome"], agent.serve()["outcome"]] == ["miss", "hit"]
     (token,) = agent.folder.glob(".config/warmstart/tokens/*")
     assert token.stat().st_mode & 0o077 == 0
+
+
+def test_a_ca_from_plain_openssl_is_trusted_on_the_newest_python(tmp_path):
+    need_programs("openssl")
+    if not (python := ROOT / ".tools/python3.14/bin/python").exists():
+        pytest.skip("Python 3.14 is not installed: run hack/setup")
+    new = ["-newkey", "rsa:2048", "-nodes", "-x509", "-subj"]
+    run("openssl", "req", *new, "/CN=ca", "-keyout", "ca.key", "-out", "ca.crt", cwd=tmp_path)
+    signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1"]
+    run("openssl", "req", *new, "/CN=s", *signed, "-keyout", "key", "-out", "crt", cwd=tmp_path)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "crt", tmp_path / "key")
+    with Hub() as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        words = ["cache", "ls", f"--cache=https://127.0.0.1:{server.port}", "--ca-file=ca.crt"]
+        variables = os.environ | {"PYTHONPATH": str(ROOT / "cachesvc")}
+        subprocess.run([python, "-m", "warmstart_agent", *words], env=variables, cwd=tmp_path)
+    assert server.requests

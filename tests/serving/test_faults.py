@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from devkit.local import free_port, wait_for
 from devkit.servers import BUCKET, CacheService, Redis
 from devkit.starts import Starter
 from support.faults import Faulty
@@ -72,3 +73,20 @@ def test_an_unreadable_entry_costs_one_compile(chain, part, data, reason):
     chain.replace(part, data)
     assert chain.start(publish=True)["reason"] == reason
     assert chain.start()["outcome"] == "hit"
+
+
+@pytest.mark.full
+def test_while_the_service_is_down_a_kept_disk_compiles_once(tiny, tmp_path):
+    starter, agent = Starter(tmp_path, tiny), ["run", f"--cache=http://127.0.0.1:{free_port()}"]
+    starts = []
+    for _ in range(2):
+        with starter.serving(agent, publish=False, kept_disk=tmp_path / "home") as (start, _):
+            wait_for(
+                "the copy", lambda: "not published" in (tmp_path / "home/log").read_text(), 120
+            )
+            starts.append(start)
+        for name in ("report.json", "log"):
+            (start.disk / name).unlink()
+    assert [one.report["outcome"] for one in starts] == ["miss", "hit"]
+    assert starts[0].tokens == starts[1].tokens
+    assert list((tmp_path / "home").glob("torchinductor_*/??/*.so"))

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from devkit.local import free_port, running, wait_for
 from support.entries import quarantined_in
 from support.paths import STANDIN, WARMSTART
+from warmstart_agent.commands.install import bundle
 from warmstart_agent.engine.client import Endpoint, RequestError
 from warmstart_agent.engine.command import parse_serve_command
 from warmstart_agent.workspace import Workspace
@@ -43,6 +44,12 @@ class Agent:
         shared = ("WARMSTART_CACHE", "WARMSTART_NAMESPACE")
         other.variables |= {name: self.variables[name] for name in shared if name in self.variables}
         return other
+
+    def label(self):
+        """As in a labelled pod. PYTHONPATH stands in for the mount."""
+        self.mounted, self.program = mount_agent(self.folder / "python3.zip"), []
+        self.variables["PYTHONPATH"] = f"{self.mounted}:{self.variables['PYTHONPATH']}"
+        self.variables |= {"WARMSTART_INJECT": "run", "WARMSTART_POD_DIR": str(self.folder)}
 
     def befall(self, *mishaps):
         """One for each of the stand-in's next starts."""
@@ -139,6 +146,13 @@ class Agent:
         lines = starts.read_text().splitlines() if starts.exists() else []
         starts.unlink(missing_ok=True)
         return [json.loads(line) for line in lines]
+
+
+def mount_agent(folder):
+    folder.mkdir(parents=True)
+    for name, content in bundle().items():
+        (folder / name).write_bytes(content)
+    return folder
 
 
 @contextmanager

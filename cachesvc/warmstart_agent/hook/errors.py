@@ -1,11 +1,12 @@
 """Telling the agent of vLLM's errors. The last lines of its log only point back to the first."""
 
 import logging
+import multiprocessing.process
 import sys
 import traceback
 from typing import Any
 
-from warmstart_agent.hook.session import record
+from warmstart_agent.hook.session import IS_PROGRAM, record
 from warmstart_agent.hook.wrapping import Stock, wrap
 from warmstart_agent.workspace.journal import Failed
 
@@ -20,9 +21,20 @@ def note_errors() -> None:
             _note(sys.exception(), Failed.ENGINE)
         stock(logger, *args, **kwargs | {"stacklevel": kwargs.get("stacklevel", 1) + 2})
 
+    @wrap(multiprocessing.process.BaseProcess, "run")
+    def run(stock: Stock, process: Any) -> None:
+        """Ctrl-C reaches each process, and the agent says once what has happened."""
+        try:
+            stock(process)
+        except KeyboardInterrupt:
+            if not str(getattr(process._target, "__module__", "")).startswith("vllm."):
+                raise
+            sys.exit(1)
+
     @wrap(sys, "excepthook")
     def excepthook(stock: Stock, *details: Any) -> None:
-        stock(*details)
+        if not isinstance(details[1], KeyboardInterrupt) or IS_PROGRAM:
+            stock(*details)
         _note(details[1], Failed.VLLM if _came_through_vllm(details[1]) else Failed.PROGRAM)
 
 

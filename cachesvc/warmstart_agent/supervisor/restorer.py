@@ -154,12 +154,11 @@ class Restorer:
             if not is_early() or self._workspace.journal.events(RestoreNeeded):
                 return
         with suppress(Exception):  # whatever its manifest holds, it only saves time
-            entry = search.result().nearest
-            if entry and launch.key.environment(entry.inputs) == launch.key.environment(
-                launch.key.shown
-            ):
+            entry, key = search.result().nearest, launch.key
+            if entry and key.environment(entry.inputs) == key.environment(key.shown):
                 self._check_not_refused(entry)
-                if rank_counts(entry.inputs["arguments"]) == launch.command.rank_counts:
+                theirs = rank_counts(entry.inputs["arguments"]), entry.inputs["variables"]
+                if theirs == (launch.command.rank_counts, key.shown["variables"]):
                     self._plan_processes(pid, entry)
                 take_first_files(store, entry, self._workspace, ANSWER_SECONDS)
 
@@ -169,11 +168,12 @@ class Restorer:
         key, events = self._launch.key, self._workspace.journal.events
         if packages := telling_packages(entry, key, events(ModulesUsed)):
             raise CacheError(Reason.NO_ENTRY, f"it was made with another {packages[0]}")
-        # The check would stop a server that has other weights, and kernels alone are not worth it.
+        # The check would stop the server: a program records no answers, and other weights give
+        # others. For another model that risk is taken for a graph, and not for kernels alone.
+        is_other = signature in entry.usage.engines and entry.inputs["model"] != key.inputs["model"]
         is_checked = self._launch.command.has_http and not entry.is_verified
-        is_other = entry.inputs.get("model") != key.inputs["model"] and not is_program(entry.inputs)
-        if signature in entry.usage.engines and is_checked and is_other:
-            raise CacheError(Reason.NO_ENTRY, "it is unverified, and of another model")
+        if is_checked and (is_other or is_program(entry.inputs)):
+            raise CacheError(Reason.NO_ENTRY, "it is unverified, and has no answer to check by")
 
     def _check_not_refused(self, entry: Manifest) -> None:
         if self.plan.refused and self.plan.refused[0] == entry.id:

@@ -19,6 +19,7 @@ from devkit.gpu.nullgpu import Environment
 from devkit.local import ROOT, CheckError, missing_programs, run
 from devkit.models import SMOLLM2, Model, fetch_model, zoo_models
 from devkit.models.zoo import CUDA, FULL_SIZE
+from devkit.renamed import NEEDED_FOR_SIGNATURES, with_renamed
 from devkit.script import run_script, spread, step
 from devkit.starts import Start, Starter, check_hit
 from warmstart_agent.key.hardware import cpu
@@ -26,8 +27,10 @@ from warmstart_agent.key.hardware import cpu
 STOCK, KEPT, BEST = "stock, empty disk", "stock, kept disk", "stock, kept disk, best setting"
 EAGER, FLOOR = "--enforce-eager", "the floor"
 HIT, REMOTE_HIT, MISS = "a hit from a folder", "a hit from S3", "a miss"
+BY_CONTENT = "a hit by content"
 _ORDER = (STOCK, MISS, KEPT, BEST, EAGER, REMOTE_HIT, HIT, FLOOR)
 ON_A_GPU = (STOCK, KEPT, EAGER, HIT, FLOOR)
+_ON_THE_NULL_GPU = (STOCK, KEPT, EAGER, BY_CONTENT, HIT, FLOOR)
 _PRELOADS = {f"a hit, --preload={mode}": f"--preload={mode}" for mode in ("off", "safe", "full")}
 _PARTS = (HIT, *_PRELOADS)
 
@@ -61,12 +64,19 @@ class _Rows:
         if MISS not in wanted:
             step("filling the cache")
             self._miss(service)
+        if BY_CONTENT in wanted:
+            step("filling the cache of a vLLM that has renamed a private name")
+            python = shutil.which("python", path=self._variables["PATH"]) or sys.executable
+            future = with_renamed(python, self._scratch / "renamed", *NEEDED_FOR_SIGNATURES)
+            by_content = starter((), self._variables | {"PYTHONPATH": str(future)})
+            by_content.run(self._scratch / "by-content", publish=True)
         hit = partial(self._starter.run, self._folder)
         rows: dict[str, Callable[[], Start]] = {
             STOCK: lambda: self._starter.stock(None if self._kept.exists() else self._kept),
             MISS: lambda: self._miss(service),
             HIT: hit,
             **{name: partial(hit, option) for name, option in _PRELOADS.items()},
+            BY_CONTENT: lambda: by_content.run(self._scratch / "by-content"),
             REMOTE_HIT: lambda: self._starter.run(str(service)),
             KEPT: lambda: self._starter.stock(self._kept),
             BEST: lambda: best.stock(self._scratch / "best"),
@@ -124,7 +134,7 @@ def measure(
                     weights.read_bytes()  # a long start may have lost them from the page cache
                 results.setdefault(name, []).append(start := row())
                 step(f"round {number}: {name}, {start.seconds:.1f} s")
-                if name in (REMOTE_HIT, *_PARTS):
+                if name in (REMOTE_HIT, BY_CONTENT, *_PARTS):
                     check_hit(start, rows.first_miss)
                 if name == MISS and start.report["outcome"] != "miss":
                     raise CheckError(f"expected a miss, got {start.report['outcome']}")
@@ -190,7 +200,7 @@ def _report_on(
     if options.outage:
         print(outage_table(Starter(scratch, model, (), variables), options.rounds))
         return
-    wanted = _PARTS if options.parts else ON_A_GPU if options.cuda else _ORDER
+    wanted = _PARTS if options.parts else _ON_THE_NULL_GPU if options.cuda else _ORDER
     results = measure(model, variables, wanted, options.rounds, scratch)
     vectors = "AVX-512" if "avx512f" in cpu()["flags"] else "no AVX-512"
     print(f"\n{about}; {len(os.sched_getaffinity(0))} cores, {vectors}")

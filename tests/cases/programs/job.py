@@ -10,11 +10,17 @@ class Job:
     def tokens(self):
         from vllm import LLM, SamplingParams
 
+        if cache := os.environ.get("JOB_ENABLES"):  # as in a notebook that is open already
+            import warmstart
+
+            assert warmstart.enable(cache=cache)
+
         engine = LLM(
             os.environ["JOB_MODEL"],
             dtype="float32",
             max_num_batched_tokens=512,
             kv_cache_memory_bytes=64 << 20,
+            max_num_seqs=16,
             skip_tokenizer_init=True,
         )
         greedy = SamplingParams(temperature=0, max_tokens=8, ignore_eos=True, detokenize=False)

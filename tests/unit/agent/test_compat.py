@@ -11,8 +11,14 @@ from warmstart_agent.engine.entry_points import WORKSPACE_VARIABLE
 
 HOOK = ROOT / "cachesvc/warmstart_agent/hook"
 # Python's own, which tests/shipping tries on the oldest and the newest; and one that cute.py tests.
-NOT_IN_THE_TABLE = {"_Environ", "_getframe", "_lru_cache_wrapper", "_post_compile_hook"}
-NOT_IN_THE_TABLE |= {"_compile_tag", "_dynamic_arg_dims", "normalize_count_iter"}  # not in all
+NOT_IN_THE_TABLE = {"_Environ", "_getframe", "_lru_cache_wrapper", "_post_compile_hook", "_target"}
+# Older releases lack these, and the hook does without.
+NOT_IN_THE_TABLE |= {
+    "_compile_tag",
+    "_dynamic_arg_dims",
+    "normalize_count_iter",
+    "extract_opaque_obj",
+}
 DYNAMO = ("dynamo", "dynamo_functions", "trace_rules")  # all of whose names are private
 
 

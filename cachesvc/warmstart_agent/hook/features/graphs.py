@@ -25,11 +25,8 @@ _RANKS = Feature(
     {"vllm.distributed.parallel_state": "initialize_model_parallel"},
 )
 _RARE_FACTS = Feature(
-    "checking the facts of iterators, opaque objects and custom operators",
-    {
-        "torch._dynamo.guards": """tuple_iterator_len normalize_range_iter
-            extract_opaque_obj"""
-    },
+    "checking the facts of iterators and custom operators",
+    {"torch._dynamo.guards": "tuple_iterator_len normalize_range_iter"},
     {"torch._library.custom_ops": "_qualname"},
 )
 _ALL_REDUCE = Feature(
