@@ -9,6 +9,7 @@ import re
 import sys
 import threading
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -21,7 +22,6 @@ _MODEL = r"(?P<model>[^/]+/[^/]+)"
 _INFO = re.compile(f"/api/models/{_MODEL}(/(?P<part>revision|tree)/(?P<revision>[^/]+))?")
 _FILE = re.compile(f"(?P<cdn>/cdn)?/{_MODEL}/resolve/(?P<revision>[^/]+)/(?P<name>.+)")
 _LARGE = (".safetensors", ".bin", ".pt", ".onnx")
-_PAGE = 4
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Hub(ThreadingHTTPServer):
     """Set `status` to answer everything with that, and `token` to gate every model."""
 
     tls = None
+    page = 4  # of a listing
     request_queue_size = 128
 
     def __init__(self, port: int = 0, host: str = "127.0.0.1") -> None:
@@ -55,6 +56,8 @@ class Hub(ThreadingHTTPServer):
         self.port, self.status, self.token = self.server_port, 0, ""
         self.url = f"http://127.0.0.1:{self.port}"
         self.revisions: dict[tuple[str, str], tuple[str, dict[str, _File]]] = {}
+        # Given the method, the path and the range. It may wait, or give a status and headers.
+        self.before: Callable[[str, str, str], tuple[int, dict[str, str]] | None] = lambda *_: None
         self.requests: list[str] = []
         self.sent: Counter[str] = Counter()  # bytes, by file
         self.tokens_at_the_cdn: list[str] = []
@@ -86,9 +89,13 @@ class _Handler(BaseHTTPRequestHandler):
         route = _INFO.fullmatch(path) or _FILE.fullmatch(path)
         shown = self.headers.get("Authorization", "")
         if path.startswith("/cdn/"):
+            if self.path.partition("?range=")[2] not in ("", self.headers.get("Range")):
+                return self._answer(403)
             hub.tokens_at_the_cdn += filter(None, [shown])
         elif hub.token and shown != f"Bearer {hub.token}":
             return self._answer(401, {"X-Error-Message": "Access to the model is restricted."})
+        if instead := hub.before(self.command, self.path, self.headers.get("Range", "")):
+            return self._answer(*instead)
         if hub.status:
             return self._answer(hub.status)
         found = route and hub.revisions.get((route["model"], unquote(route["revision"] or "main")))
@@ -107,10 +114,13 @@ class _Handler(BaseHTTPRequestHandler):
             info = {"id": route["model"], "sha": commit, "siblings": siblings}
             return self._answer(200, {}, json.dumps(info).encode())
         first, headers = int(self.path.partition("cursor=")[2] or 0), {}
-        if first + _PAGE < len(files):
-            following = f"http://{self.headers['Host']}{route[0]}?cursor={first + _PAGE}"
+        is_recursive = "recursive=true" in self.path.lower()
+        files = {name: files[name] for name in files if is_recursive or "/" not in name}
+        if first + self.server.page < len(files):
+            query = f"recursive={is_recursive}&cursor={first + self.server.page}"
+            following = f"http://{self.headers['Host']}{route[0]}?{query}"
             headers["Link"] = f'<{following}>; rel="next"'
-        page = [file.listed(name) for name, file in files.items()][first : first + _PAGE]
+        page = [file.listed(name) for name, file in files.items()][first:][: self.server.page]
         return self._answer(200, headers, json.dumps(page).encode())
 
     def _file(self, route: re.Match[str], commit: str, files: dict[str, _File]) -> None:
@@ -121,6 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
         if file.path.suffix in _LARGE and not route["cdn"]:  # under another name, as a CDN is
             headers |= {"X-Linked-Etag": f'"{file.oid}"', "X-Linked-Size": str(size)}
             elsewhere = f"http://{host.replace('127.0.0.1', 'localhost')}/cdn{route[0]}"
+            elsewhere += f"?range={self.headers.get('Range', '')}"  # the real one signs for it too
             return self._answer(302, headers | {"Location": elsewhere})
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         first, last = (int(wanted[1]), int(wanted[2] or size)) if wanted else (0, size)

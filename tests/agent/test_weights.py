@@ -39,14 +39,17 @@ def test_the_hub_is_read_once_and_a_pod_then_needs_nothing_of_it(agent, hub, fil
     assert (first["commit"], first["bytes_from"]) == (hub.commit, {"cache": total})
     assert shards_read(agent.log) == digests(files)
     assert serve(agent)["bytes_from"] == {"disk": total}
-    assert len(hub.requests) == asked
+    assert hub.requests[asked:] == [f"/api/models/{MODEL}/revision/main"] * 2
+    assert f"taking the cached commit {hub.commit[:12]}" in agent.log
 
 
 def test_a_new_commit_sends_only_what_changed_and_pods_follow_it_unless_pinned(agent, hub, files):
     push(agent)
     newer = repository(agent.folder / "newer", last_seed=3)
     commit = hub.publish(MODEL, newer)
-    assert serve(agent)["commit"] == hub.commit
+    stale = serve(agent, WARMSTART_CACHE_MODE="ReadOnly")
+    assert stale["message"] == f"the cache does not have commit {commit[:12]}"
+    serve(agent, f"--revision={hub.commit}")
     hub.sent.clear()
     push(agent)
     assert hub.sent.keys() == {SHARDS[1], INDEX}
@@ -54,7 +57,9 @@ def test_a_new_commit_sends_only_what_changed_and_pods_follow_it_unless_pinned(a
     assert (weights["commit"], shards_read(agent.log)) == (commit, digests(newer))
     assert weights["bytes_from"]["cache"] == (newer / SHARDS[1]).stat().st_size
     agent.take_starts()
+    hub.requests.clear()
     assert serve(agent, WARMSTART_COMMITS=f"{MODEL}@{hub.commit}")["commit"] == hub.commit
+    assert hub.requests == []
     assert shards_read(agent.log) == digests(files)
     assert agent.take_starts()[0][-1] == f"--revision={hub.commit}"
 
@@ -69,9 +74,7 @@ def test_a_prewarm_fills_the_cache_first_and_a_run_once_it_serves(agent, hub, fi
     snapshot = agent.folder / f"home/huggingface/hub/models--team--model/snapshots/{hub.commit}"
     shutil.copytree(files, snapshot)  # as vLLM would have downloaded it
     hub.sent.clear()
-    assert (
-        serve(agent, WARMSTART_CACHE_MODE="ReadOnly")["message"] == "the cache does not have main"
-    )
+    assert "the cache does not have" in serve(agent, WARMSTART_CACHE_MODE="ReadOnly")["message"]
     assert not agent.manifests
     with agent.serving(model=MODEL):
         wait_for("both entries", lambda: sum(bool(m["commit"]) for m in agent.manifests) == 2, 30)
@@ -86,7 +89,9 @@ def test_a_missing_or_damaged_chunk_comes_from_the_hub_and_is_mended(agent, hub,
     sound = chunk.read_bytes()
     harm(chunk)
     hub.publish(MODEL, repository(agent.folder / "newer", last_seed=3))
-    assert serve(agent, until="mended")["bytes_from"]["hub"] == len(sound)
+    assert serve(agent, f"--revision={hub.commit}", until="mended")["bytes_from"]["hub"] == len(
+        sound
+    )
     assert (shards_read(agent.log), chunk.read_bytes()) == (digests(files), sound)
 
 
@@ -128,7 +133,7 @@ def test_too_little_disk_is_said_before_the_download(agent, hub):
     push(agent)
     (path,) = (p for p in agent.store.rglob("manifest.json") if json.loads(p.read_text())["files"])
     entry = json.loads(path.read_text())
-    entry["blobs"][-1]["size"] = 1 << 55
+    max(entry["blobs"], key=lambda blob: blob["size"])["size"] = 1 << 55
     path.write_text(json.dumps(entry))
     message = serve(agent, WARMSTART_WEIGHTS_DIR=str(volume := agent.folder / "volume"))["message"]
     assert message.startswith(f"cannot keep them in {volume}: it needs 36028797")

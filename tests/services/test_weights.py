@@ -1,8 +1,12 @@
 """Weights in MinIO, behind the service."""
 
 import re
+import time
 import uuid
+from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +14,7 @@ from devkit.local import wait_for
 from devkit.servers import BUCKET, CacheService, Minio
 from support.entries import admin_of, published, refusal_of
 from support.faults import Faulty
-from support.weights import MODEL, SHARDS, digests, push, repository, serve, shards_read
+from support.weights import MODEL, SHARDS, digests, push, repository, serve, shards_read, using
 from warmstart_agent.engine.hub_models import HubModel
 from warmstart_agent.weights.hub import Hub
 from warmstart_agent.weights.lookup import find
@@ -19,7 +23,9 @@ from warmstart_core.admin import Policy
 from warmstart_core.admin.admins import ServiceAdmin
 from warmstart_core.store import BlobUrls
 from warmstart_core.store.address import locate, open_store
+from warmstart_core.store.folder import Folder
 from warmstart_core.store.service import ServiceStore
+from warmstart_server.backends.s3 import S3Bucket
 
 
 def use(agent, service, namespace=None):
@@ -56,6 +62,7 @@ def test_where_pods_cannot_reach_the_bucket_the_service_sends_them(agent, hub, f
         weights = serve(agent, http_proxy=proxy.url, no_proxy="")
     sent = service.metric("blob_bytes_total", direction="sent") - before
     assert (weights["bytes_from"], shards_read(agent.log)) == ({"cache": sent}, digests(files))
+    assert weights["through_service"] == sent
 
 
 @pytest.mark.parametrize("fault", ["trickle", "cut", pytest.param("stall", marks=pytest.mark.full)])
@@ -121,7 +128,7 @@ def test_a_new_commit_is_whole_even_if_the_last_has_lost_a_chunk(agent, hub, ser
             name = f"some/prefix/v1/{entry.namespace}/entries/{entry.id}/blobs/{blob.sha256}"
             minio.client.delete_object(Bucket=BUCKET, Key=name)
     hub.publish(MODEL, third := repository(agent.folder / "third", last_seed=4))
-    assert "cannot build on entry" in push(agent)
+    assert "cannot build on what the cache has" in push(agent)
     assert serve(agent)["bytes_from"].keys() == {"cache"}
     assert shards_read(agent.log) == digests(third)
 
@@ -182,3 +189,30 @@ def test_a_service_that_is_down_leaves_the_weights_to_vllm(agent, hub, service):
         proxy.fault = "refuse"
         assert "cannot use the cache service" in serve(agent)["message"]
     assert f"stand-in: {MODEL} from the hub" in agent.log
+
+
+def test_a_slow_source_gives_way_to_the_hub_unless_that_is_down(agent, hub, files, monkeypatch):
+    monkeypatch.setattr("warmstart_agent.weights.sources._STALL_SECONDS", 0.3)
+    for name, value in using(hub).items():
+        monkeypatch.setenv(name, value)
+    push(agent)
+    store = open_store(Folder(agent.store), "default")
+    entry, stock = find(store, HubModel(MODEL)), store.open_blob
+
+    @contextmanager
+    def slowly(*which):
+        with stock(*which) as content:
+            yield SimpleNamespace(read=lambda _: time.sleep(0.05) or content.read(5000))
+
+    store.open_blob = slowly
+    for status, source in ((0, "hub"), (503, "cache")):
+        hub.status, sources = status, Sources(store, entry, Hub(), 5)
+        assert sources.read(sources.chunks[SHARDS[0]][-1])[1] == source
+
+
+@pytest.mark.parametrize("style", ["auto", "virtual", "path"])
+def test_a_presigned_url_names_the_regions_host(style):
+    given = {"s3_region": "eu-south-2", "s3_addressing": style}
+    unset = dict.fromkeys(("s3_endpoint", "s3_ca_file", "s3_encryption", "s3_kms_key"))
+    url = S3Bucket("my-bucket", "store", Namespace(**given, **unset)).presign("chunk", 900)
+    assert "s3.eu-south-2.amazonaws.com/" in url

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from safetensors.torch import load_file
+import torch
+from safetensors.torch import load_file, save_file
 
 from devkit.hub import Hub
 from devkit.local import run, wait_for
@@ -40,11 +41,17 @@ class Stage:
         variables = using(self.hub) | own | variables
         return Starter(self.folder, replace(model, name=NAME), arguments, variables)
 
+    @property
+    def asked(self):
+        """Of the hub, apart from what main is."""
+        return [path for path in self.hub.requests if not path.endswith("/revision/main")]
+
     def push(self, *models):
         for model in models:
             place = [f"--cache={self.service.url}", f"--namespace={self.namespace}"]
+            words = model if isinstance(model, list) else [model]
             hub = [f"{name}={value}" for name, value in using(self.hub).items()]
-            run("env", *hub, "warmstart", "weights", "push", model, *place)
+            run("env", *hub, "warmstart", "weights", "push", *place, *words)
         self.hub.status = 429
         self.hub.requests.clear()
 
@@ -91,7 +98,7 @@ def test_shards_load_as_they_arrive_and_a_head_that_is_said_to_be_tied_is_not(
         waiting.result()
     assert cold.report["weights"][0]["commit"] == commit
     assert "starting again" not in cold.log
-    assert [one for one in stage.hub.requests if "-of-00003.safetensors" not in one] == []
+    assert [one for one in stage.asked if "-of-00003.safetensors" not in one] == []
 
     stage.hub.requests.clear()
     with Faulty(stage.service) as proxy, ThreadPoolExecutor() as other:
@@ -108,7 +115,7 @@ def test_shards_load_as_they_arrive_and_a_head_that_is_said_to_be_tied_is_not(
         ):
             assert [one["id"] for one in endpoint.request("/v1/models")["data"]] == [NAME]
         waiting.result()
-    assert (warm.report["outcome"], stage.hub.requests) == ("hit", []), warm.report["message"]
+    assert (warm.report["outcome"], stage.asked) == ("hit", []), warm.report["message"]
     assert [cold.tokens, warm.tokens] == reference_tokens(tiny) * 2
 
 
@@ -143,5 +150,42 @@ def test_it_answers_as_stock_does_and_hits_what_was_compiled_from_the_hub(
     assert [(one["model"], one["message"]) for one in warm.report["weights"]] == [
         (one, "") for one in names
     ]
-    assert (warm.tokens, stage.hub.requests) == (stock.tokens, [])
+    assert (warm.tokens, stage.asked) == (stock.tokens, [])
     assert warm.report["outcome"] == "hit", warm.report["message"]
+
+
+def test_classes_a_tokenizer_and_adapters_of_other_repositories_need_no_hub(stage, tiny, tmp_path):
+    classes = {"AutoConfig": "team/code--own.OwnConfig"}
+    model = variant_of(tiny, tmp_path / "model", model_type="own", auto_map=classes)
+    (code := tmp_path / "code").mkdir()
+    (code / "own.py").write_text(
+        "import transformers\nclass OwnConfig(transformers.LlamaConfig):\n    model_type = 'own'"
+    )
+    (adapter := tmp_path / "adapters/billing").mkdir(parents=True)
+    about = {"peft_type": "LORA", "r": 8, "lora_alpha": 8, "target_modules": ["o_proj"]}
+    about["base_model_name_or_path"] = NAME
+    (adapter / "adapter_config.json").write_text(json.dumps(about))
+    layer = "base_model.model.model.layers.0.self_attn.o_proj.lora_{}.weight".format
+    tensors = {layer("A"): torch.full((8, 128), 0.1), layer("B"): torch.full((128, 8), 0.1)}
+    save_file(tensors, adapter / "adapter_model.safetensors")
+    words = zoo_models(["qwen3"], tmp_path, CPU)["qwen3"].folder
+    folders = {NAME: model.folder, "team/code": code, "team/a": adapter, "team/t": words}
+    for name, folder in folders.items():
+        stage.hub.publish(name, folder)
+    flags = ["--trust-remote-code", "--tokenizer=team/t", "--lora-modules=listed=team/a"]
+    stage.push(["--", "vllm", "serve", NAME, *flags])
+    resolver = {
+        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+        "VLLM_PLUGINS": "lora_filesystem_resolver",
+        "VLLM_LORA_RESOLVER_CACHE_DIR": str(adapter.parent),
+    }
+    flags += ["--dtype=bfloat16", "--enforce-eager", "--enable-lora"]
+    starter = stage.starter(replace(model, has_tokenizer=True), *flags, **resolver)
+    agent = ["run", f"--cache={stage.service.url}", "--weights=cache"]
+    with starter.serving(agent, publish=False) as (start, server):
+        asked = (tiny.request | {"model": name} for name in ("listed", "billing", NAME))
+        answers = [server.request("/v1/completions", one)["choices"][0] for one in asked]
+    listed, resolved, base = (one["token_ids"] for one in answers)
+    assert listed == resolved != base
+    assert [one["message"] for one in start.report["weights"]] == [""] * 4
+    assert stage.asked == []

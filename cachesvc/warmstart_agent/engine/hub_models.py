@@ -3,9 +3,10 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from pathlib import Path
 
 from warmstart_agent.engine.command import ServeCommand
@@ -17,10 +18,17 @@ _LAZY_FORMATS = ("auto", "hf", "mistral", "safetensors")
 _FORMATS = (*_LAZY_FORMATS, "fastsafetensors", "instanttensor", "runai_streamer")
 
 
+class Role(StrEnum):
+    MODEL = "model"
+    ADAPTER = "adapter"
+    SMALL_FILES = "small files"  # a tokenizer, a config or code, without its repository's weights
+
+
 @dataclass(frozen=True)
 class HubModel:
     name: str
     revision: str = "main"
+    role: Role = Role.MODEL
 
     @property
     def folder_name(self) -> str:
@@ -28,17 +36,47 @@ class HubModel:
 
 
 def hub_models(command: ServeCommand) -> list[HubModel]:
-    """The served model, and its draft model. Without a slash, a draft's name is a method's."""
+    """The served model first. Without a slash, a draft's name is a method's."""
     options, speculative = command.options, _speculative_config(command)
     draft = str(speculative.get("model") or options.get("spec-model") or "")
-    named = {command.model: options.get("revision")}
-    if "/" in draft:
-        named.setdefault(draft, speculative.get("revision"))
-    return [
-        HubModel(name, str(revision or "main"))
-        for name, revision in named.items()
-        if HUB_ID.fullmatch(name) and not os.path.exists(name)
+    revision = options.get("revision")
+    named = [
+        (command.model, revision, Role.MODEL),
+        *([(draft, speculative.get("revision"), Role.MODEL)] if "/" in draft else []),
+        *((path, None, Role.ADAPTER) for path in _adapters(options.get("lora-modules"))),
+        (options.get("tokenizer"), options.get("tokenizer-revision") or revision, Role.SMALL_FILES),
+        (options.get("hf-config-path"), revision, Role.SMALL_FILES),
     ]
+    found: dict[str, HubModel] = {}
+    for name, at, role in named:
+        if is_hub_id(name):
+            found.setdefault(str(name), HubModel(str(name), str(at or "main"), role))
+    return list(found.values())
+
+
+def is_hub_id(name: object) -> bool:
+    return isinstance(name, str) and bool(HUB_ID.fullmatch(name)) and not os.path.exists(name)
+
+
+def _adapters(given: object) -> Iterator[object]:
+    """Each is NAME=PATH, or JSON."""
+    for one in given if isinstance(given, list) else [given]:
+        with suppress(ValueError):
+            one = json.loads(one) if isinstance(one, str) else one
+        yield one.get("path") if isinstance(one, dict) else str(one).partition("=")[2]
+
+
+def asked_of_the_hub(command: ServeCommand) -> list[str]:
+    """What no push can bring, a phrase each."""
+    if why := why_not_from_a_folder(command):
+        return [f"the weights, as {why}"]
+    config = command.options.get("generation-config")
+    found = (
+        [f"the generation config of {config}"] if "/" in str(config) and is_hub_id(config) else []
+    )
+    if os.environ.get("VLLM_LORA_RESOLVER_HF_REPO_LIST"):
+        found.append("the adapters of VLLM_LORA_RESOLVER_HF_REPO_LIST")
+    return found
 
 
 def _speculative_config(command: ServeCommand) -> dict[str, object]:
@@ -51,7 +89,9 @@ def _speculative_config(command: ServeCommand) -> dict[str, object]:
 def why_not_from_a_folder(command: ServeCommand) -> str:
     """Empty if a folder on this machine will do in the place of each hub model."""
     options, speculative = command.options, _speculative_config(command)
-    revisions = {options.get(f"{part}-revision") for part in ("tokenizer", "code")}
+    revisions = {options.get("code-revision")}
+    if options.get("tokenizer", command.model) == command.model:
+        revisions.add(options.get("tokenizer-revision"))
     if speculative.get("model") == command.model:
         revisions.add(speculative.get("revision") or "main")
     backends = (

@@ -19,7 +19,8 @@ from warmstart_agent.key.software import Installation, is_cpu_build
 from warmstart_agent.key.weights import fingerprints
 from warmstart_agent.legacy.keys import environment_of
 from warmstart_agent.settings import Settings
-from warmstart_agent.weights.downloads import Weights
+from warmstart_agent.weights.download import Context
+from warmstart_agent.weights.downloads import Weights, context_of
 from warmstart_agent.workspace import Workspace, claim_workspace, default_work_dir, unboot
 from warmstart_core.formats.report import clear_report
 from warmstart_core.formats.vllm_flags import COMPILATION_CONFIG
@@ -77,6 +78,9 @@ class Launch:
     def fingerprints(self) -> list[str]:
         folder = self.weights.folders().get(self.command.model)
         return fingerprints(self.command, self.settings.ignored, folder)
+
+    def weights_context(self, workspace: Workspace) -> Context:
+        return context_of(self.settings, self.command, self.installation.source, workspace.slot)
 
     def claim_workspace(self) -> AbstractContextManager[Workspace]:
         return claim_workspace(self.work_dir, self.settings.extra_caches, self.key.driver)

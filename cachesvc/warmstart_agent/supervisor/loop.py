@@ -136,7 +136,7 @@ class Loop:
         why = CacheError(Reason.HOOKED_START_FAILED, f"under the hook, {self.failures[-1]}")
         if not self._can_start:
             raise why
-        self._launch.weights.cancel()
+        self._launch.weights.discard()
         attempt = run_stock(self._launch.command, why, begin)
         # Unless stock vLLM needs more tries, or is the only way in which this program gets through.
         if not (attempt.was_killed or (self._kind is Kind.PROGRAM and attempt.exit_code == 0)):

@@ -25,7 +25,9 @@ from warmstart_agent.supervisor.verify import (
 from warmstart_agent.supervisor.visit import Served, visit
 from warmstart_agent.transfer.pack import Draft, pack
 from warmstart_agent.transfer.restore import look_up
-from warmstart_agent.weights.downloads import fetching, push_of, wanted_models
+from warmstart_agent.weights.download import Context
+from warmstart_agent.weights.downloads import fetching, wanted_models
+from warmstart_agent.weights.push import with_references
 from warmstart_agent.workspace import Workspace
 from warmstart_core.formats.manifest import EAGER, RESTORED, SERVED
 from warmstart_core.formats.report import Outcome, Report
@@ -56,8 +58,9 @@ def _prewarm_server(settings: Settings) -> int:
     with launch.claim_workspace() as workspace:
         try:
             _wait_for_cache(launch)
-            models = [_pushed(launch, model) for model in wanted_models(settings, command)]
-            with fetching(settings, command, models, workspace.slot) as weights:
+            context = launch.weights_context(workspace)
+            models = _pushed(context, wanted_models(settings, command))
+            with fetching(context, models, workspace.slot) as weights:
                 _prewarm(replace(launch, weights=weights), workspace)
                 unless_interrupted(partial(weights.give_back, may_push=False))
         finally:
@@ -110,14 +113,15 @@ def _wait_for_cache(launch: Launch) -> None:
             raise
 
 
-def _pushed(launch: Launch, model: HubModel) -> HubModel:
+def _pushed(context: Context, models: list[HubModel]) -> list[HubModel]:
     """First, so that what is verified is what pods will load."""
-    push = push_of(launch.settings, launch.command, model)
-    try:
-        unless_interrupted(push.run)
-    except CacheError as error:
-        say(f"cannot push {model.name}: {error}")
-    return replace(model, revision=push.commit or model.revision)
+    pushes = list(map(context.push, models))
+    for push in with_references(pushes, context.settings.commits):
+        try:
+            unless_interrupted(push.run)
+        except CacheError as error:
+            say(f"cannot push {push.model.name}: {error}")
+    return [replace(one.model, revision=one.commit or one.model.revision) for one in pushes]
 
 
 def _prewarm(launch: Launch, workspace: Workspace) -> None:

@@ -71,7 +71,7 @@ def _supervise(launch: Launch, below: Notes) -> int:
     models = wanted_models(settings, command)
     with (
         launch.claim_workspace() as workspace,
-        fetching(settings, command, models, workspace.slot) as weights,
+        fetching(launch.weights_context(workspace), models, workspace.slot) as weights,
     ):
         use = Serving(settings, command) if target.is_only_vllm else RunningAProgram(settings)
         with use:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from warmstart_agent.weights.hub import Listed
+from warmstart_agent.weights.progress import Progress
 from warmstart_core.formats.manifest import MAX_BLOBS, SHA256, Blob
 from warmstart_core.formats.weights import KIND
 from warmstart_core.util.deadline import thread_pool
@@ -31,6 +32,8 @@ class Chunker:
     put: Put
     shards: set[str]
     total: int  # the size of the whole entry
+    progress: Progress
+    read_back: Callable[[Listed, int, int, str], bytes]  # what was put under that digest, if any
 
     def copy(self, files: list[Listed], copied: Callable[[int], None]) -> dict[str, list[Blob]]:
         """Raises CacheError if a file does not have the hub's digest."""
@@ -61,7 +64,7 @@ class Chunker:
 
     def _spans(self, file: Listed) -> Iterator[tuple[int, int]]:
         """A shard's header is a chunk of its own, since vLLM needs them all at its very start."""
-        step, first = max(CHUNK_BYTES, _aligned(self.total // _MOST_CHUNKS)), 0
+        step, first = _step(self.total), 0
         if file.name in self.shards and file.size > 8:
             length = int.from_bytes(self.read(file, 0, 8), "little")
             yield 0, (first := min(_aligned(8 + length), file.size, 8 * step))
@@ -69,11 +72,27 @@ class Chunker:
             yield offset, min(step, file.size - offset)
 
     def _copy_one(self, file: Listed, offset: int, size: int) -> tuple[Blob, bytes]:
+        known = self.progress.digest_of(file, offset, size)
+        data = self.read_back(file, offset, size, known) if known else b""
+        if len(data) == size and hashlib.sha256(data).hexdigest() == known:
+            return Blob(KIND, known[:12], known, size, size), data
         data = self.read(file, offset, size)
         sha256 = hashlib.sha256(data).hexdigest()
         blob = Blob(KIND, sha256[:12], sha256, len(data), len(data))
         self.put(blob, lambda: io.BytesIO(data))
+        self.progress.add(file, offset, size, sha256)
         return blob, data
+
+
+def check_count(files: list[Listed], shards: set[str]) -> None:
+    step = _step(sum(file.size for file in files))
+    if (count := sum(math.ceil(f.size / step) + (f.name in shards) for f in files)) > MAX_BLOBS:
+        message = f"its {len(files)} files make {count} chunks, and an entry holds {MAX_BLOBS}"
+        raise CacheError(Reason.LIMIT_EXCEEDED, message)
+
+
+def _step(total: int) -> int:
+    return max(CHUNK_BYTES, _aligned(total // _MOST_CHUNKS))
 
 
 def _aligned(size: int) -> int:

@@ -1,39 +1,32 @@
 """`--weights cache`: fetching a command's hub models beside vLLM, and filling the cache."""
 
-import io
 import shutil
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from warmstart_agent.engine.command import ServeCommand
 from warmstart_agent.engine.hub_models import (
     HubModel,
     hub_models,
-    load_format,
     opens_shards_in_turn,
     why_not_from_a_folder,
 )
+from warmstart_agent.engine.internals import Source
 from warmstart_agent.settings import Settings
-from warmstart_agent.weights.fetch import Fetch
+from warmstart_agent.weights.directory import Directory
+from warmstart_agent.weights.download import Context, Download
 from warmstart_agent.weights.folders import ROOT_VARIABLE, STREAM_VARIABLE, ModelFolder
-from warmstart_agent.weights.hub import Hub
-from warmstart_agent.weights.lookup import find
-from warmstart_agent.weights.push import Push
-from warmstart_agent.weights.sources import Sources
-from warmstart_core.formats.manifest import Manifest
+from warmstart_agent.weights.selection import Loading
 from warmstart_core.formats.report import ModelWeights
-from warmstart_core.store import ANSWER_SECONDS
-from warmstart_core.util.deadline import Task, within
-from warmstart_core.util.errors import CacheError, Reason, cause
-from warmstart_core.util.log import megabytes, say
-from warmstart_core.util.retry import retrying
+from warmstart_core.util.deadline import Task, checkpoint
+from warmstart_core.util.errors import CacheError, cause
+from warmstart_core.util.log import say
 
-_PAUSE_SECONDS = 0.5
-_WORDS = {"cache": "from the cache", "disk": "from this disk", "hub": "from the hub"}
+_LOOK_SECONDS = 0.02
 
 
 def wanted_models(settings: Settings, command: ServeCommand) -> list[HubModel]:
@@ -46,83 +39,42 @@ def wanted_models(settings: Settings, command: ServeCommand) -> list[HubModel]:
     return [replace(one, revision=settings.commits.get(one.name, one.revision)) for one in models]
 
 
-def push_of(settings: Settings, command: ServeCommand, model: HubModel) -> Push:
-    options, place = command.options, (settings.store, settings.namespace)
-    hub, patience = Hub(options.get("hf-token")), 2 * settings.transfer_timeout
-    return Push(*place, hub, model, patience, options.get("download-dir"), not settings.is_prewarm)
-
-
-class _Download:
-    """Of one model. Its task is the only writer."""
-
-    def __init__(
-        self, settings: Settings, command: ServeCommand, model: HubModel, folder: ModelFolder
-    ) -> None:
-        self._settings, self._command, self.model, self.folder = settings, command, model, folder
-        self.fetch: Fetch | None = None
-        self.problem, self._is_in_the_cache, self._seconds = "", False, 0.0
-
-    def run(self, directory: Path) -> None:
-        began = time.monotonic()
-        failure = f"the download of {self.model.name} was stopped"
-        try:
-            self._run(directory)
-            self._seconds, failure = round(time.monotonic() - began, 2), ""
-        except Exception as error:
-            where = f"cannot keep them in {directory}: " if isinstance(error, OSError) else ""
-            self.problem = where + cause(error)
-            is_early = self.folder.preparing.exists()
-            ending = "are left to vLLM" if is_early else "did not come"
-            say(failure := f"the weights of {self.model.name} {ending}: {self.problem}")
-        finally:
-            self.folder.end(failure)
-
-    def _run(self, directory: Path) -> None:
-        began, entry = time.monotonic(), self._look_up()
-        self._is_in_the_cache = True
-        if entry.has_other_format and load_format(self._command) not in ("auto", "mistral"):
-            raise CacheError(Reason.NO_ENTRY, "the cache has them only in Mistral's format")
-        hub, patience = Hub(self._command.options.get("hf-token")), self._settings.transfer_timeout
-        self.fetch = Fetch(entry, Sources(self._settings.store, entry, hub, patience), directory)
-        self.fetch.run(self.folder.make_snapshot(entry.commit), self.folder.preparing.unlink)
-        parts = (f"{megabytes(n)} {_WORDS[source]}" for source, n in self.fetch.bytes_from.items())
-        title, seconds = (
-            f"{self.model.name} at commit {entry.commit[:12]}",
-            time.monotonic() - began,
-        )
-        say(f"the weights of {title} are verified after {seconds:.1f} s: {', '.join(parts)}")
-
-    def _look_up(self) -> Manifest:
-        """As for a compiled entry, it is repeated for as long as vLLM does not need the answer."""
-        look = partial(find, self._settings.store, self.model, not self._settings.is_prewarm)
-        once = partial(within, ANSWER_SECONDS, "the look-up", look)
-        return retrying(once, self.folder.unasked.exists, _PAUSE_SECONDS)
-
-    def described(self) -> ModelWeights:
-        unused = "vLLM did not ask for the agent's folder" if self.folder.unasked.exists() else ""
-        if self.problem or unused or not self.fetch:
-            return ModelWeights(self.model.name, message=self.problem or unused)
-        commit, bytes_from = self.fetch.entry.commit, self.fetch.bytes_from
-        return ModelWeights(self.model.name, commit, bytes_from, self._seconds)
-
-    def give_back(self, may_push: bool) -> None:
-        """What the cache lacked: all of it, or the chunks that it had damaged."""
-        if may_push and not self._is_in_the_cache:
-            push_of(self._settings, self._command, self.model).run()
-        if (fetch := self.fetch) and not self.problem and (damaged := set(fetch.sources.damaged)):
-            for chunk in damaged:
-                content = io.BytesIO(fetch.read(chunk))
-                self._settings.store.put_blob(fetch.entry.id, chunk.sha256, content, chunk.size)
-            say(f"mended {megabytes(sum(c.size for c in damaged))} of entry {fetch.entry.id}")
+def context_of(settings: Settings, command: ServeCommand, source: Source, slot: Path) -> Context:
+    loader = source("vllm.model_executor.model_loader.default_loader")
+    prefers_mistrals = not loader or "list_filtered_repo_files" in loader  # as 0.11 does not
+    place = settings.weights_dir or slot.with_name("weights")
+    directory = Directory(place, is_ours=not settings.weights_dir)
+    return Context(settings, command, Loading.of(command, prefers_mistrals), directory)
 
 
 class Weights:
     """Of one launch, through all of its attempts. With no downloads, it changes nothing."""
 
-    def __init__(self, root: Path = Path(), can_stream: bool = False) -> None:
-        self._root, self._can_stream = root, can_stream
-        self.downloads: list[_Download] = []
+    def __init__(self, root: Path = Path(), context: Context | None = None) -> None:
+        self._root, self._context, self._adding = root, context, threading.RLock()
+        self._can_stream = bool(context and opens_shards_in_turn(context.command))
+        self.downloads: list[Download] = []
         self.tasks: list[Task[None]] = []
+
+    def add(self, *models: HubModel) -> None:
+        """Raises OSError. All are known before any begins, so none cleans away another's files."""
+        assert self._context
+        with self._adding:
+            new, known = [], {one.model.name for one in self.downloads}
+            for model in (one for one in models if one.name not in known):
+                (folder := ModelFolder.of(self._root, model.name)).begin()
+                commit = self._context.settings.commits.get(model.name, model.revision)
+                pinned = replace(model, revision=commit)
+                new.append(Download(self._context, pinned, folder, self.add, self._make_room))
+            self.downloads = self.downloads + new
+            self.tasks += [Task(one.run) for one in new]
+
+    def _make_room(self) -> None:
+        while not all(one.has_chosen for one in self.downloads):
+            time.sleep(_LOOK_SECONDS)
+            checkpoint()
+        if self._context:
+            self._context.directory.clean()
 
     def variables(self, may_stream: bool) -> dict[str, str]:
         stream = {STREAM_VARIABLE: "1"} if may_stream and self._can_stream else {}
@@ -151,6 +103,14 @@ class Weights:
         for task in self.tasks:
             task.cancel()
 
+    def discard(self) -> None:
+        """Before stock vLLM, whose own download needs the room."""
+        self.cancel()
+        for one in self.downloads:
+            one.release()
+        if self.downloads:
+            self._make_room()
+
     def begin_to_give_back(self) -> None:
         self.tasks.append(Task(self.give_back))
 
@@ -163,20 +123,14 @@ class Weights:
 
 
 @contextmanager
-def fetching(
-    settings: Settings, command: ServeCommand, models: list[HubModel], slot: Path
-) -> Iterator[Weights]:
-    root, directory = slot / "models", settings.weights_dir or slot.with_name("weights")
-    weights = Weights(root, opens_shards_in_turn(command))
+def fetching(context: Context, models: list[HubModel], slot: Path) -> Iterator[Weights]:
+    weights = Weights(root := slot / "models", context)
     shutil.rmtree(root, ignore_errors=True)
     try:
-        for model in models:
-            (folder := ModelFolder.of(root, model.name)).begin()
-            weights.downloads.append(_Download(settings, command, model, folder))
+        weights.add(*models)
     except OSError as error:
         say(f"the weights are left to vLLM: cannot write to {root}: {cause(error)}")
-        weights.downloads = []
-    weights.tasks = [Task(partial(one.run, directory)) for one in weights.downloads]
+        context.directory.clean()
     try:
         yield weights
     finally:

@@ -11,12 +11,12 @@ import shutil
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from itertools import accumulate
 from pathlib import Path
 
+from warmstart_agent.weights.selection import Selection
 from warmstart_agent.weights.sources import Chunk, Sources
 from warmstart_core.formats.manifest import Manifest, ModelFile
 from warmstart_core.util.deadline import checkpoint, thread_pool
@@ -25,16 +25,32 @@ from warmstart_core.util.files import CHUNK
 from warmstart_core.util.log import megabytes
 from warmstart_core.util.retry import for_seconds
 
+_NO_TENSORS = (8).to_bytes(8, "little") + b"{}      "
 _STREAMS = 10  # each holds a chunk in memory
 _RIVAL_SECONDS, _LOOK_SECONDS = 5, 0.02
 
 
 class Fetch:
-    def __init__(self, entry: Manifest, sources: Sources, directory: Path) -> None:
+    def __init__(
+        self,
+        entry: Manifest,
+        selection: Selection,
+        sources: Sources,
+        directory: Path,
+        hub_caches: Sequence[Path] = (),
+    ) -> None:
+        """`hub_caches` are the commit's folders in which stock vLLM would have files already."""
         self.entry, self.sources, self._directory = entry, sources, directory
-        sizes = {blob.sha256: blob.size for blob in entry.blobs}
-        self._chunks = {file.name: _chunks(file, sizes) for file in entry.files}
-        self._paths = {file.name: directory / digest(file.chunks) for file in entry.files}
+        self._selection, files = selection, {file.name: file for file in entry.files}
+        self._at_hand = {
+            name: path
+            for name in selection.names
+            for path in (folder / name for folder in hub_caches)
+            if _is_the_hubs(path, files[name], sources.chunks[name])
+        }
+        self._files = [files[name] for name in selection.names if name not in self._at_hand]
+        self._chunks = {file.name: sources.chunks[file.name] for file in self._files}
+        self._paths = {file.name: directory / digest(file.chunks) for file in self._files}
         self._counting = threading.Lock()
         self._bytes_from: Counter[str] = Counter()
 
@@ -43,11 +59,31 @@ class Fetch:
         with self._counting:
             return dict(self._bytes_from)
 
+    @property
+    def file_names(self) -> list[str]:
+        """In the directory."""
+        return [path.name for path in self._paths.values()]
+
+    def lacking_bytes(self) -> int:
+        held = {path: path.stat().st_blocks * 512 for path in self._sizes() if path.exists()}
+        return sum(max(size - held.get(path, 0), 0) for path, size in self._sizes().items())
+
+    def _sizes(self) -> dict[Path, int]:
+        return {self._paths[n]: sum(c.size for c in chunks) for n, chunks in self._chunks.items()}
+
     def run(self, snapshot: Path, prepared: Callable[[], object]) -> None:
         """Raises CacheError or OSError. `prepared` is called once only the shards are missing."""
         self._make_files()
-        shards = [file.name for file in self.entry.files if file.is_shard and file.chunks]
-        others = [file.name for file in self.entry.files if file.name not in shards]
+        for name in self._selection.placeholders:
+            (snapshot / name).parent.mkdir(parents=True, exist_ok=True)
+            (snapshot / name).write_bytes(_NO_TENSORS)
+        for name, path in self._at_hand.items():
+            self._link(name, snapshot)
+            with self._counting:
+                self._bytes_from["disk"] += path.stat().st_size
+        loaded = self._selection.shards
+        shards = [f.name for f in self._files if f.is_shard and f.chunks and f.name in loaded]
+        others = [file.name for file in self._files if file.name not in shards]
         with (self._directory / "lock").open("a") as lock, thread_pool(_STREAMS) as pool:
 
             def begin(chunks: list[Chunk]) -> list[Future[None]]:
@@ -69,18 +105,19 @@ class Fetch:
                 pool.shutdown(wait=False, cancel_futures=True)
 
     def read(self, chunk: Chunk) -> bytes:
-        with self._paths[chunk.file].open("rb") as file:
+        with self._path(chunk.file).open("rb") as file:
             return os.pread(file.fileno(), chunk.size, chunk.offset)
+
+    def _path(self, name: str) -> Path:
+        return self._at_hand.get(name) or self._paths[name]
 
     def _make_files(self) -> None:
         self._directory.mkdir(parents=True, exist_ok=True)
-        sizes = {self._paths[n]: sum(c.size for c in chunks) for n, chunks in self._chunks.items()}
-        held = {path: path.stat().st_blocks * 512 for path in sizes if path.exists()}
-        needed = sum(max(size - held.get(path, 0), 0) for path, size in sizes.items())
+        needed = self.lacking_bytes()
         disk = shutil.disk_usage(self._directory)
         if disk.total and needed > disk.free:  # some network file systems give no figures
             raise OSError(f"it needs {megabytes(needed)}, and {megabytes(disk.free)} are free")
-        for path, size in sizes.items():
+        for path, size in self._sizes().items():
             with path.open("ab") as file:
                 if file.tell() > size:
                     file.truncate(size)
@@ -101,15 +138,16 @@ class Fetch:
     def _link(self, name: str, snapshot: Path) -> None:
         checkpoint()
         (snapshot / name).parent.mkdir(parents=True, exist_ok=True)
-        (link := snapshot.parent.with_name("link")).symlink_to(self._paths[name])
+        (link := snapshot.parent.with_name("link")).symlink_to(self._path(name).absolute())
         link.replace(snapshot / name)
 
 
-def _chunks(file: ModelFile, sizes: dict[str, int]) -> list[Chunk]:
-    offsets = accumulate((sizes[one] for one in file.chunks), initial=0)
-    return [
-        Chunk(file.name, at, sizes[one], one) for one, at in zip(file.chunks, offsets, strict=False)
-    ]
+def _is_the_hubs(path: Path, file: ModelFile, chunks: list[Chunk]) -> bool:
+    """Stock vLLM would read it in place. The hub's client names a blob by its digest."""
+    with suppress(OSError):
+        is_named = not path.is_symlink() or path.resolve().name == file.oid
+        return is_named and path.stat().st_size == sum(chunk.size for chunk in chunks)
+    return False
 
 
 def _as_they_arrive(files: dict[str, list[Future[None]]]) -> Iterator[str]:

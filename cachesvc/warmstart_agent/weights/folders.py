@@ -21,7 +21,8 @@ class ModelFolder:
         self.unasked = path / "unasked"  # until vLLM needs the answer
         self.preparing = path / "preparing"  # until all but the shards is there, or will not come
         self.fetching = path / "fetching"
-        self._failure = path / "failure"
+        self._unfinished = path / "unfinished"
+        self._failure = path / "failure"  # only the words for it
         self._snapshots = path / "snapshots"  # as in a hub cache, so that the path has the commit
 
     @staticmethod
@@ -34,10 +35,11 @@ class ModelFolder:
 
     def begin(self) -> None:
         self.path.mkdir(parents=True)
-        for marker in (self.unasked, self.preparing, self.fetching):
+        for marker in (self.unasked, self.preparing, self.fetching, self._unfinished):
             marker.touch()
 
     def make_snapshot(self, commit: str) -> Path:
+        shutil.rmtree(self._snapshots, ignore_errors=True)
         (snapshot := self._snapshots / commit).mkdir(parents=True)
         return snapshot
 
@@ -51,11 +53,14 @@ class ModelFolder:
             shutil.rmtree(self._snapshots, ignore_errors=True)
         with suppress(OSError):
             self._failure.write_text(failure)
-        for marker in (self.preparing, self.fetching):
+        for marker in (*([] if failure else [self._unfinished]), self.preparing, self.fetching):
             marker.unlink(missing_ok=True)
 
     @property
     def failure(self) -> str:
+        """Once the fetch has ended."""
+        said = ""
         with suppress(OSError):
-            return self._failure.read_text()
-        return ""
+            said = self._failure.read_text()
+        said = said or f"the weights of {self.model} did not come"
+        return said if self._unfinished.exists() else ""

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from warmstart_core.util.files import Readable, read_text
 from warmstart_core.util.redaction import redact_urls
 
 _SILENCE_SECONDS = 30
+_SMALL_FILE_BYTES = 1 << 20
 _NEXT_PAGE = re.compile(r'<([^>]+)>; *rel="next"')
 
 T = TypeVar("T")
@@ -37,6 +39,7 @@ class Hub:
         self._endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/") or "https://huggingface.co"
         self._web, self._token = Web(str(self), _SILENCE_SECONDS), token
         self._at_the_cdn: dict[str, str] = {}  # the hub's rate limit counts each redirect
+        self._locating = threading.Lock()
 
     def __str__(self) -> str:
         return f"the hub at {redact_urls(self._endpoint)}"
@@ -62,8 +65,6 @@ class Hub:
             with self._web.get(at, self._headers(at) | wanted) as answer:
                 if offset and answer.status != HTTPStatus.PARTIAL_CONTENT:
                     raise CacheError(Reason.UNSUPPORTED_COMMAND, f"{self} sends only whole files")
-                if not self._is_own(answer.url):
-                    self._at_the_cdn[url] = answer.url
                 yield answer
 
         def read_at(at: str) -> memoryview:
@@ -72,10 +73,23 @@ class Hub:
                 raise CacheError(Reason.CACHE_UNAVAILABLE, f"{self} cut {name} short")
             return data
 
-        if known := self._at_the_cdn.get(url):
-            with suppress(CacheError):  # it has expired
-                return read_at(known)
-        return read_at(url)
+        if not offset and size < _SMALL_FILE_BYTES and not name.endswith(".safetensors"):
+            return read_at(url)
+        expired = ""
+        for _ in range(2):
+            try:
+                return read_at(expired := self._located(url, expired))
+            except CacheError as error:
+                if error.reason is not Reason.ACCESS_DENIED or self._is_own(expired or url):
+                    raise
+        return read_at(url)  # this CDN serves only the range that was resolved
+
+    def _located(self, url: str, expired: str) -> str:
+        """Asked for without a range, since the hub binds a signed URL to that."""
+        with self._locating:
+            if self._at_the_cdn.get(url, expired) == expired:
+                self._at_the_cdn[url] = self._web.locate(url, self._headers(url))
+            return self._at_the_cdn[url]
 
     def _ask(self, url: str, take: Callable[[Any], T]) -> tuple[T, str]:
         """With the URL of the next page, if there is one."""

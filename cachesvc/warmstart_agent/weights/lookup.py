@@ -1,8 +1,9 @@
-"""Finding a model's entry. The hub is not asked, so a branch names what it did at the last push."""
+"""Finding a model's entry, and its files. Here, a branch names what it did at the last push."""
 
 from typing import Any
 
-from warmstart_agent.engine.hub_models import HubModel
+from warmstart_agent.engine.hub_models import HubModel, Role
+from warmstart_agent.weights.selection import Loading, Read, Selection, select
 from warmstart_core.formats.manifest import COMMIT, Manifest
 from warmstart_core.formats.weights import of_commit, of_revision
 from warmstart_core.store import Store
@@ -21,6 +22,17 @@ def commit_of(store: Store, model: HubModel, trusts_pods: bool) -> str:
 def find(store: Store, model: HubModel, trusts_pods: bool = True) -> Manifest:
     commit = commit_of(store, model, trusts_pods)
     return _entry(store, of_commit(model.name, commit), f"commit {commit[:12]}", trusts_pods)
+
+
+def selection_in(entry: Manifest, read: Read, role: Role, loading: Loading) -> Selection:
+    """Raises CacheError if the entry lacks a file that vLLM would read."""
+    stored = {file.name: file.oid for file in entry.files}
+    found = select(entry.repository or stored, read, role, loading)
+    if lacking := set(found.names) - stored.keys():
+        raise CacheError(Reason.NO_ENTRY, f"the cache's copy lacks {min(lacking)}")
+    if not entry.repository and entry.has_other_format and not found.is_mistrals:
+        raise CacheError(Reason.NO_ENTRY, "the cache has them only in Mistral's format")
+    return found
 
 
 def _entry(store: Store, inputs: dict[str, Any], what: str, trusts_pods: bool) -> Manifest:

@@ -25,10 +25,12 @@ class Found:
     is_empty: bool = True  # a use may be noted just after the entry was removed
     launch_key: str | None = None  # the key that names it, if one does
     pinned: bool = False
+    can_be_resumed: bool = False
 
     def add(self, part: str, listed: Listed) -> None:
         self.size += listed.size
         self.is_empty &= part == layout.USED
+        self.can_be_resumed |= part == layout.PROGRESS
         if part == layout.MANIFEST:
             self.published = listed.modified
         if part != layout.MANIFEST_SIGNATURE:  # a rotation of keys writes that again

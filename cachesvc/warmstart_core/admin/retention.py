@@ -19,6 +19,7 @@ from warmstart_core.util.errors import CacheError
 
 _SETTLE_SECONDS = 2  # for a look-up that beat the unlinking to have noted its use
 _EXPIRY_SECONDS = 365 * 86400  # for how long a miss says that retention took its entry
+_RESUME_SECONDS = 7 * 86400
 _CAUSES = {"age": "it was unused for too long", "size": "the cache was full"}
 
 
@@ -170,17 +171,25 @@ def _removals(found: Inventory, doomed: dict[Place, str]) -> list[Removal]:
     return [Removal(*place, found.entries[place].size, why) for place, why in doomed.items()]
 
 
+def _is_awaited(entry: Found) -> bool:
+    """A push that was stopped may go on, as when its pod is back from zero."""
+    is_recent = time.time() - entry.last_used < _RESUME_SECONDS
+    return entry.can_be_resumed and is_recent and not entry.published
+
+
 def _doomed(found: Inventory, policy: Policy, idle_before: float) -> dict[Place, str]:
     doomed, moment = {}, time.time()
     # Two budgets, or one model's weights would evict every compiled entry.
     limits, sizes = {False: policy.max_size, True: policy.weights_max_size}, {False: 0, True: 0}
     for entry in found.entries.values():
-        sizes[holds_weights(entry.id)] += entry.size if entry.launch_key else 0
+        sizes[holds_weights(entry.id)] += (
+            entry.size if entry.launch_key or _is_awaited(entry) else 0
+        )
     for place, entry in sorted(found.entries.items(), key=lambda item: item[1].last_used):
         budget = holds_weights(entry.id)
         if entry.pinned or entry.last_used >= idle_before:
             continue
-        if not entry.launch_key:
+        if not (entry.launch_key or _is_awaited(entry)):
             doomed[place] = "superseded" if entry.published else "abandoned"
         elif policy.max_age and moment - entry.last_used > policy.max_age:
             doomed[place], sizes[budget] = "age", sizes[budget] - entry.size

@@ -10,6 +10,7 @@ PINS = f"{ROOT}_pins/"  # no namespace has an underscore
 MANIFEST = "manifest.json"
 MANIFEST_SIGNATURE = "signature"
 USED = "used"
+PROGRESS = "progress"
 SUCCEEDS = "succeeds"
 
 HOLDER = re.compile(r"[0-9a-f]{32}")

@@ -25,9 +25,9 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 _BLOB_NAME = re.compile(r"\w[\w.-]{0,254}", re.ASCII)
 
 
-def new_weights_id() -> str:
+def new_weights_id(seed: str = "") -> str:
     """A UUID of version 8, where compiled entries have 4: retention goes by names alone."""
-    random = uuid.uuid4().hex
+    random = seed[:32] or uuid.uuid4().hex
     return f"{random[:12]}8{random[13:]}"
 
 
@@ -124,6 +124,7 @@ class Manifest:
     # Of an entry of weights. One that only says what a branch or a tag names has no files.
     commit: str = ""
     files: list[ModelFile] = field(default_factory=list)
+    repository: dict[str, str] = field(default_factory=dict)  # all its files, and their digests
     has_other_format: bool = False  # the repository has the same weights again, for other loaders
     # As it was read: the service signs these bytes, and they keep a later release's fields.
     _stored: bytes = field(default=b"", init=False, compare=False, repr=False)
@@ -220,6 +221,8 @@ class Manifest:
         for file in self.files:
             if not (is_relative_name(file.name) and stored.issuperset(file.chunks)):
                 raise ValueError(f"the file {file.name[:80]!r} has a bad name, or lacks a blob")
+        if not all(map(is_relative_name, self.repository)):
+            raise ValueError("a file of its repository has a bad name")
         if len(self.usage.engines) > MAX_BLOBS:
             raise ValueError(f"it has more than {MAX_BLOBS} engines")
         if len(self.origins) > MAX_ORIGINS:

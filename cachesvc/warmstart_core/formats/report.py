@@ -42,6 +42,8 @@ class ModelWeights:
     commit: str = ""
     bytes_from: dict[str, int] = field(default_factory=dict)  # by each of WEIGHTS_SOURCES
     seconds: float = 0
+    through_service: int = 0  # of the cache's bytes, those that did not come straight from a bucket
+    note: str = ""  # why the commit may not be the hub's newest
     message: str = ""  # why vLLM was left to fetch them, if it was
 
 

@@ -47,6 +47,11 @@ class Store(Protocol):
     def check_room(self, entry_id: str, size: int) -> None:
         """Before a long upload, which a quota would otherwise stop half way."""
 
+    def progress(self, entry_id: str) -> bytes:
+        """What an upload that was stopped has noted, if anything. Any publisher may write it."""
+
+    def note_progress(self, entry_id: str, note: bytes) -> None: ...
+
     def put_blob(self, entry_id: str, sha256: str, content: Readable, size: int) -> None: ...
 
     def commit(self, manifest: Manifest) -> None:

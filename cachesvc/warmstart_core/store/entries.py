@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -104,11 +104,18 @@ class BucketStore:
     def check_room(self, entry_id: str, size: int) -> None:
         """Only a service has quotas."""
 
+    def progress(self, entry_id: str) -> bytes:
+        return self._read(entry_id, layout.PROGRESS) or b""
+
+    def note_progress(self, entry_id: str, note: bytes) -> None:
+        self._write(entry_id, layout.PROGRESS, note)
+
     def put_blob(self, entry_id: str, sha256: str, content: Readable, size: int) -> None:
         with reaching(self._bucket):
             self._bucket.put(self._name(entry_id, layout.blob(sha256)), content)
 
     def commit(self, manifest: Manifest) -> None:
+        Manifest.decode(manifest.encode())  # or it would publish what nobody can read
         seen = self.pointers.verified(manifest.launch_key)  # first: a later one must win
         self._check_welcome(manifest)
         self._copy_from_parent(manifest)
@@ -121,6 +128,9 @@ class BucketStore:
             self._write(manifest.id, layout.MANIFEST_SIGNATURE, self._signer.sign(manifest))
         self._write(manifest.id, layout.MANIFEST, data)
         self.pointers.point_at(manifest, seen)
+        if holds_weights(manifest.id):
+            with reaching(self._bucket):
+                self._bucket.delete(self._name(manifest.id, layout.PROGRESS))
         if manifest.is_verified and not manifest.parent:
             self.verdicts.reopen(manifest.launch_key)
         names = {layout.graph(self._namespace, signature) for signature in manifest.signatures}
@@ -193,7 +203,10 @@ class BucketStore:
         return is_old
 
     def note_use(self, entry_id: str) -> None:
-        self._write(entry_id, layout.USED, b"\n")
+        """A reader may go on after its entry was removed, and must leave nothing behind."""
+        with reaching(self._bucket), suppress(FileNotFoundError):
+            self._bucket.size(self._name(entry_id, layout.MANIFEST))
+            self._write(entry_id, layout.USED, b"\n")
 
     def claim(self, holder: str, launch_key: str) -> None:
         write_small(self._bucket, layout.claim(self._namespace, holder, launch_key), b"\n")
@@ -213,7 +226,7 @@ class BucketStore:
     def try_writing(self) -> None:
         """As an entry's part, so that retention sweeps one that could not be removed."""
         entry_id = uuid.uuid4().hex
-        self.note_use(entry_id)
+        self._write(entry_id, layout.USED, b"\n")
         with reaching(self._bucket):
             self._bucket.delete(self._name(entry_id, layout.USED))
 

@@ -54,6 +54,13 @@ class ServiceStore:
         path = f"{self._base}/entries/{entry_id}/room"
         self._client.call("PUT", path, {"size": size}, _COMMIT_SECONDS)
 
+    def progress(self, entry_id: str) -> bytes:
+        with self._get(f"entries/{entry_id}/progress") as content:
+            return content.read(MAX_MANIFEST_BYTES)
+
+    def note_progress(self, entry_id: str, note: bytes) -> None:
+        self._client.put(f"{self._base}/entries/{entry_id}/progress", note, len(note))
+
     def put_blob(self, entry_id: str, sha256: str, content: Readable, size: int) -> None:
         self._client.put(f"{self._base}/entries/{entry_id}/blobs/{sha256}", content, size)
 

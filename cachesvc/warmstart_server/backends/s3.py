@@ -44,6 +44,7 @@ class S3Bucket:
         with as_os_errors():
             self._reader = _client(options, _READ_SECONDS)
             self._writer = _client(options, _WRITE_SECONDS)
+            self._signer = _client(_with_regional_host(options, self._reader), _READ_SECONDS)
 
     def __str__(self) -> str:
         return f"the S3 bucket {self._name}"
@@ -58,7 +59,7 @@ class S3Bucket:
     def presign(self, name: str, seconds: int) -> str:
         which = {"Bucket": self._name, "Key": self._prefix + name}
         with as_os_errors():
-            return str(self._reader.generate_presigned_url("get_object", which, seconds))
+            return str(self._signer.generate_presigned_url("get_object", which, seconds))
 
     def size(self, name: str) -> int:
         with as_os_errors():
@@ -149,6 +150,16 @@ class S3Bucket:
             for page in paginator.paginate(Bucket=self._name, **filters):
                 for field in fields:
                     yield from page.get(field, ())
+
+
+def _with_regional_host(options: Namespace, client: Any) -> Namespace:
+    """Otherwise boto3 presigns for AWS's global host, which does not reach every region."""
+    changed, endpoint = type(options)(**vars(options)), client.meta.endpoint_url
+    if options.s3_addressing == "path":
+        changed.s3_endpoint = endpoint
+    elif endpoint.endswith(".amazonaws.com"):
+        changed.s3_addressing = "virtual"
+    return changed
 
 
 def _client(options: Namespace, read_seconds: float) -> Any:

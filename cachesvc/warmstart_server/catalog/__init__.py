@@ -11,10 +11,11 @@ from cachetools import TTLCache, cached
 
 from warmstart_core.admin import Collection, Policy, Removal
 from warmstart_core.admin.admins import BucketAdmin
+from warmstart_core.formats import layout
 from warmstart_core.formats.key_diff import Inputs
 from warmstart_core.formats.manifest import RESTORED, Manifest, holds_weights
 from warmstart_core.formats.report import now
-from warmstart_core.store.bucket import Bucket
+from warmstart_core.store.bucket import Bucket, reaching
 from warmstart_core.store.entries import BucketStore, having_graph
 from warmstart_core.store.nearest import nearest_key
 from warmstart_core.util.errors import CacheError, Reason
@@ -121,6 +122,18 @@ class Catalog:
                     self.last_upload_failed = True
                 raise
             self.last_upload_failed = False
+
+    def check_room(self, namespace: str, entry_id: str, size: int) -> None:
+        """What an earlier try has uploaded is counted already."""
+        with reaching(self._bucket):
+            there = sum(one.size for one in self._bucket.list(layout.in_entry(namespace, entry_id)))
+        self.quota_for(entry_id).check(namespace, max(size - there, 0))
+
+    def note_progress(self, namespace: str, entry_id: str, note: bytes) -> None:
+        store = self.store(namespace)
+        growth = max(len(note) - len(store.progress(entry_id)), 0)
+        with self.quota_for(entry_id).holding(namespace, growth):
+            store.note_progress(entry_id, note)
 
     def commit(self, manifest: Manifest, holder: str | None) -> None:
         store = self.store(manifest.namespace)

@@ -30,6 +30,7 @@ class _Summary:
 
     models: list[Resolved] = field(default_factory=list)
     problem: str = ""
+    needs_hub_for: str = ""
 
 
 def concluded(
@@ -42,6 +43,8 @@ def concluded(
     models = [one for one in summary.models if _is_sound(one)]
     if result.state is State.WARM:
         message = _STORED if models else "there was nothing to copy"
+        if summary.needs_hub_for:
+            message += f"; pods still need the hub for {summary.needs_hub_for}"
         return replace(result, message=message), models
     why = summary.problem or pod_status.last_lines(ended, 1)
     if result.reason in (job_result.NOT_SCHEDULED, "CannotStart"):

@@ -1,15 +1,17 @@
+import json
+
 import pytest
 
 from warmstart_agent.engine.command import parse_serve_command
 from warmstart_agent.engine.hub_models import (
     HubModel,
+    Role,
     at_commit,
     hub_models,
     opens_shards_in_turn,
     why_not_from_a_folder,
 )
-from warmstart_agent.weights.hub import Listed
-from warmstart_agent.weights.selection import INDEX, select
+from warmstart_agent.weights.selection import INDEX, Loading, select
 
 TWO = ["model-2-of-10.safetensors", "model-10-of-10.safetensors"]
 
@@ -73,16 +75,32 @@ def test_a_commit_is_not_forced_on_another_repositorys_tokenizer():
         (TWO, ["config.json", INDEX], TWO, ["model.safetensors", "original/x.pth", "onnx/c.json"]),
         (
             [],
-            ["2_Dense/model.safetensors", "sparse.pt"],
+            ["modules.json", "2_Dense/model.safetensors", "sparse.pt"],
             ["model.safetensors"],
             ["pytorch_model.bin"],
         ),
         (TWO, ["params.json"], ["consolidated.safetensors"], [*TWO, INDEX]),
         ([], ["pytorch_model.bin", "modeling.py"], [], ["tf_model.h5", ".gitattributes"]),
+        ([], ["consolidated/notes.txt"], ["model.safetensors"], ["ema/model.safetensors"]),
+        (TWO, [INDEX, "head.safetensors"], TWO, ["run-7/optimizer.pt", "run-7/weights.pt"]),
     ],
 )
 def test_the_files_that_vllm_would_read(indexed, kept, shards, left):
-    chosen = select([Listed(name, 1, "") for name in (*left, *kept, *reversed(shards))], indexed)
-    assert {file.name for file in chosen.files} == {*kept, *shards}
-    assert [file.name for file in chosen.files if file.name in chosen.shards] == shards
-    assert chosen.has_other_format == ("params.json" in kept)
+    texts = {INDEX: {"weight_map": dict(enumerate(indexed))}, "modules.json": [{"path": "2_Dense"}]}
+    repository = {name: name for name in (*left, *kept, *reversed(shards))}
+    chosen = select(repository, lambda n: json.dumps(texts.get(n)).encode(), Role.MODEL, Loading())
+    assert set(chosen.names) == {*kept, *shards}
+    assert [name for name in chosen.names if name in chosen.shards] == shards
+    assert chosen.is_mistrals == ("params.json" in kept)
+
+
+def test_a_tokenizer_and_adapters_are_taken_from_the_hub_too():
+    adapters = ["one=a/one", '{"name": "two", "path": "a/two"}', "own=/volume/own"]
+    given = command("a/b", "--tokenizer=a/t", "--revision=v2", "--lora-modules", *adapters)
+    found = hub_models(given)
+    assert [(one.name, one.revision, one.role) for one in found] == [
+        ("a/b", "v2", Role.MODEL),
+        ("a/one", "main", Role.ADAPTER),
+        ("a/two", "main", Role.ADAPTER),
+        ("a/t", "v2", Role.SMALL_FILES),
+    ]

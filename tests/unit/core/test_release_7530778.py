@@ -7,11 +7,12 @@ import pytest
 
 from support.entries import empty_workspace, files_in, opened_sample, refusal_of
 from support.paths import FORMATS
-from warmstart_agent.engine.hub_models import HubModel
+from warmstart_agent.engine.hub_models import HubModel, Role
 from warmstart_agent.key import LaunchKey
 from warmstart_agent.transfer.restore import restore
 from warmstart_agent.weights.fetch import Fetch
-from warmstart_agent.weights.lookup import find
+from warmstart_agent.weights.lookup import find, selection_in
+from warmstart_agent.weights.selection import Loading
 from warmstart_agent.weights.sources import Sources
 
 STORED = FORMATS / "release-7530778"
@@ -40,7 +41,9 @@ def test_an_entry_that_was_added_to_restores_whole_with_its_lineage(opened, tmp_
 def test_weights_are_found_by_their_branch_and_come_whole(opened, tmp_path, way):
     entry = find(store := opened(way).store("team"), HubModel("team/model"))
     (snapshot := tmp_path / "snapshot").mkdir()
-    Fetch(entry, Sources(store, entry, None, 5), tmp_path / "weights").run(snapshot, lambda: None)
+    sources = Sources(store, entry, None, 5)
+    chosen = selection_in(entry, sources.read_file, Role.MODEL, Loading())
+    Fetch(entry, chosen, sources, tmp_path / "weights").run(snapshot, lambda: None)
     assert (snapshot / "config.json").read_text() == "{}"
     assert b'"shape": [100]' in (snapshot / "model.safetensors").read_bytes()
 

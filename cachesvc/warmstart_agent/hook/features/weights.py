@@ -78,6 +78,44 @@ def _redirect_first_look(config: Any) -> None:
 
 
 @Feature(
+    "loading a model's classes from the cache",
+    {"transformers.dynamic_module_utils": "get_cached_module_file"},
+).patch
+def _redirect_code(dynamic_modules: Any) -> None:
+    """config.json may name another repository for them."""
+    if ROOT:
+        wrap(dynamic_modules, "get_cached_module_file")(_in_folder)
+
+
+@Feature("loading adapters from the cache", {"vllm.lora.utils": "get_adapter_absolute_path"}).patch
+def _redirect_adapters(utils: Any) -> None:
+    if ROOT:
+        wrap(utils, "get_adapter_absolute_path")(_in_folder)
+
+
+def _in_folder(stock: Stock, *args: Any, **kwargs: Any) -> Any:
+    return stock(*map(_located, args[:1]), *args[1:], **kwargs)
+
+
+@Feature(
+    "giving LoRA resolvers the model's name",
+    {"vllm.lora.resolver": "LoRAResolverRegistry.register_resolver"},
+).patch
+def _name_for_resolvers(resolvers: Any) -> None:
+    """Each compares the model with the base that an adapter names."""
+
+    def by_name(stock: Stock, base_model_name: str, *args: Any, **kwargs: Any) -> Any:
+        return stock(model_in(base_model_name) or base_model_name, *args, **kwargs)
+
+    def register(stock: Stock, resolver_name: str, resolver: Any) -> Any:
+        wrap(resolver, "resolve_lora")(by_name)
+        return stock(resolver_name, resolver)
+
+    if ROOT:
+        wrap(resolvers.LoRAResolverRegistry, "register_resolver")(register)
+
+
+@Feature(
     "loading each shard as it arrives",
     {"vllm.model_executor.model_loader.weight_utils": "safe_open"},
 ).patch
