@@ -82,7 +82,7 @@ def cache(cluster, installation, tmp_path):
 
         def answered():  # Kubernetes routes a Service to a new pod only after a while
             done = subprocess.run([*cluster.enter, *command], capture_output=True, text=True)
-            if "(CacheUnavailable)" not in done.stderr:
+            if "cannot use the cache service" not in done.stderr:
                 return done
             assert installation.restarted.is_set(), done.stderr
             return None

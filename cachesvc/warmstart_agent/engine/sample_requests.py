@@ -139,9 +139,12 @@ class _Requests:
         for prompt in (self._tokens(1), self._tokens(_LONG_PROMPT), self._batch()):
             with _unless_declined():
                 self._complete(prompt, temperature=0)
+        self._sample(samples.USUAL_SAMPLING)
         if not thorough:
             return answers
-        self._sample_in_every_way()
+        self._sample(samples.RARE_SAMPLING + (samples.CONSTRAINTS if self._has_tokenizer else []))
+        with _unless_declined():
+            self._complete(self._batch(), **{"temperature": 0.8} | self._only_greedy)
         beside = ([answers.prompt, *others] for others in ([], self._batch()))
         repeats = (_first(partial(self._greedy, prompts, **scoring)) for prompts in beside)
         moved = noise(answers, filter(None, repeats))
@@ -174,16 +177,11 @@ class _Requests:
             partial(self._pool, input=self._fixed, model=adapter),
         )
 
-    def _sample_in_every_way(self) -> None:
-        ways = samples.SAMPLING + (samples.CONSTRAINTS if self._has_tokenizer else [])
-        varied: list[tuple[object, dict[str, Any]]] = [
-            (self._batch(), {"temperature": 0.8}),
-            *((self._tokens(7), {"max_tokens": 2, **way}) for way in ways),
-        ]
-        for prompt, sampling in varied:
-            if sampling.get("logprobs", 0) <= self._most_top:
+    def _sample(self, ways: list[dict[str, Any]]) -> None:
+        for way in ways:
+            if way.get("logprobs", 0) <= self._most_top:
                 with _unless_declined():
-                    self._complete(prompt, **sampling | self._only_greedy)
+                    self._complete(self._tokens(7), max_tokens=2, **way | self._only_greedy)
 
     def _rescoring_noise(self, answers: Answers) -> float:
         """In a prompt, the generated tokens go through other kernels, which round otherwise."""

@@ -12,18 +12,21 @@ TEXT = (
     "log. Three ships passed before midnight, and the wind turned to the north."
 )
 # Each may run a kernel of its own. vLLM's JIT monitor names those that are built on first use.
-SAMPLING: list[dict[str, Any]] = [
-    {"temperature": 1, "top_p": 0.9, "top_k": 20, "seed": 1},
-    {"repetition_penalty": 1.1, "presence_penalty": 0.5, "frequency_penalty": 0.5},
+# What most clients send, and what most models' own generation configs ask for.
+USUAL_SAMPLING: list[dict[str, Any]] = [
     {"temperature": 0.8},
     {"temperature": 0.8, "top_p": 0.9, "top_k": 20},
     {"temperature": 0.8, "top_p": 0.9},
     {"temperature": 0.8, "top_k": 20},
+    # A kernel is specialised on how many are asked for, rounded up to a power of two.
+    *({"temperature": 0, "logprobs": count} for count in (0, 1, 2, 3, 10, 20)),
+]
+RARE_SAMPLING: list[dict[str, Any]] = [
+    {"temperature": 1, "top_p": 0.9, "top_k": 20, "seed": 1},
+    {"repetition_penalty": 1.1, "presence_penalty": 0.5, "frequency_penalty": 0.5},
     {"temperature": 0.8, "min_p": 0.05, "n": 2},
     {"logit_bias": {"7": 1.0}, "min_tokens": 1, "stop_token_ids": [9]},
     {"allowed_token_ids": [7, 8]},
-    # A kernel is specialised on how many are asked for, rounded up to a power of two.
-    *({"temperature": 0, "logprobs": count} for count in (0, 1, 2, 3, 10, 20)),
 ]
 # These need a tokenizer.
 CONSTRAINTS: list[dict[str, Any]] = [{"bad_words": ["north"]}]

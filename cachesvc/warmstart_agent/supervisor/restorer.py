@@ -23,7 +23,15 @@ from warmstart_agent.workspace.journal import (
     RestoreNeeded,
     WeightsLoaded,
 )
-from warmstart_agent.workspace.kinds import INDUCTOR, KINDS, READ_BEFORE_WEIGHTS, TRITON
+from warmstart_agent.workspace.kinds import (
+    BYTECODE,
+    INDUCTOR,
+    KINDS,
+    MODEL_INFO,
+    READ_BEFORE_WEIGHTS,
+    TRITON,
+    bytecode,
+)
 from warmstart_agent.workspace.ledger import LEFT_OVER
 from warmstart_core.formats.manifest import Manifest, is_program
 from warmstart_core.store import ANSWER_SECONDS, Store
@@ -122,10 +130,14 @@ class Restorer:
                 raise restoration.miss
             return restoration
 
+        def is_wanted() -> bool:
+            return is_early() or not needed()
+
+        first: list[CacheError] = []  # the last try has little time, and may say only that
         try:
-            return retrying(once, lambda: is_early() or not needed(), _SHORT_PAUSE_SECONDS)
+            return retrying(once, is_wanted, _SHORT_PAUSE_SECONDS, first.append)
         except CacheError as error:
-            return Restoration(miss=error)
+            return Restoration(miss=first[0] if first else error)
 
     def _make_up_for_a_miss(self, store: Store, vllm_pid: int) -> None:
         miss, settings = self.restoration.miss, self._launch.settings
@@ -160,7 +172,8 @@ class Restorer:
                 theirs = rank_counts(entry.inputs["arguments"]), entry.inputs["variables"]
                 if theirs == (launch.command.rank_counts, key.shown["variables"]):
                     self._plan_processes(pid, entry)
-                take_first_files(store, entry, self._workspace, ANSWER_SECONDS)
+                kinds = [MODEL_INFO, *[BYTECODE] * bytecode.is_missing(launch.installation)]
+                take_first_files(store, entry, self._workspace, kinds, ANSWER_SECONDS)
 
     def _check_shareable(self, entry: Manifest, signature: str) -> None:
         """For an entry of another launch key."""

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from warmstart_agent.key.hardware import cpu
 from warmstart_agent.transfer.download import download
 from warmstart_agent.workspace import Workspace
-from warmstart_agent.workspace.kinds import BYTECODE, GRAPHS, MODEL_INFO, READ_BEFORE_WEIGHTS, Kind
+from warmstart_agent.workspace.kinds import BYTECODE, GRAPHS, READ_BEFORE_WEIGHTS, Kind
 from warmstart_agent.workspace.ledger import RESTORED
 from warmstart_core.formats import archive
 from warmstart_core.formats.manifest import Blob, Manifest, Origin, Usage
@@ -125,10 +125,12 @@ def mix_in(
         raise _unpacking_failed(workspace, error) from None
 
 
-def take_first_files(store: Store, entry: Manifest, workspace: Workspace, timeout: float) -> None:
+def take_first_files(
+    store: Store, entry: Manifest, workspace: Workspace, kinds: list[Kind], timeout: float
+) -> None:
     """Of an entry that does not fit. vLLM and Python check each of these against its source."""
     with suppress(CacheError, OSError, ValueError, LookupError):  # it only saves time
-        _bring_in(store, entry, workspace, {k.name: k for k in (MODEL_INFO, BYTECODE)}, timeout)
+        _bring_in(store, entry, workspace, {kind.name: kind for kind in kinds}, timeout)
 
 
 def _unpacking_failed(workspace: Workspace, error: Exception) -> CacheError:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import sys
 import tempfile
 import time
@@ -22,7 +23,12 @@ _NAME = "bench/model"
 _RATE = 100e6
 _LOCAL, _BUCKET, _SLOW_BUCKET = "a hit, on the disk", "a hit, from MinIO", "a hit, at 100 MB/s"
 _STOCK, _SLOW_STOCK = "stock, from a hub", "stock, at 100 MB/s"
-_RATIOS = ((_BUCKET, _LOCAL), (_STOCK, _BUCKET), (_SLOW_STOCK, _SLOW_BUCKET))
+_HUB_DOWN, _HUB_SILENT = "a hit, from MinIO, the hub down", "a hit, from MinIO, the hub silent"
+_RATIOS = (
+    *((row, _LOCAL) for row in (_BUCKET, _HUB_DOWN, _HUB_SILENT)),
+    (_STOCK, _BUCKET),
+    (_SLOW_STOCK, _SLOW_BUCKET),
+)
 _MEGABYTES = (400, 4000)
 
 
@@ -30,6 +36,8 @@ def starts_table(model: Model, variables: dict[str, str], rounds: int, scratch: 
     slow = partial(Link, bytes_a_second=_RATE)
     with (
         Hub() as hub,
+        Hub() as refusing,
+        socket.create_server(("127.0.0.1", 0)) as silent,
         Minio(scratch / "s3") as minio,
         CacheService(scratch, minio) as service,
         slow(hub.port).running() as slow_hub,
@@ -38,13 +46,15 @@ def starts_table(model: Model, variables: dict[str, str], rounds: int, scratch: 
     ):
         hub.publish(_NAME, model.folder)
         _push(hub, service)
+        refusing.status = 503
+        silent_url = f"http://127.0.0.1:{silent.getsockname()[1]}"
 
         def starter(name: str = _NAME, endpoint: str = hub.url) -> Starter:
             own = {"HF_HOME": tempfile.mkdtemp(dir=scratch), "HF_ENDPOINT": endpoint}
             return Starter(scratch, replace(model, name=name), (), variables | own)
 
-        def from_the_cache(url: str) -> Start:
-            start = starter().run(url, "--weights=cache", publish=True)
+        def from_the_cache(url: str, endpoint: str = hub.url) -> Start:
+            start = starter(endpoint=endpoint).run(url, "--weights=cache", publish=True)
             if start.report["weights"][0]["bytes_from"].keys() != {"cache"}:
                 raise CheckError(f"the weights did not come from the cache: {start.report}")
             return start
@@ -52,6 +62,8 @@ def starts_table(model: Model, variables: dict[str, str], rounds: int, scratch: 
         rows: dict[str, Callable[[], Start]] = {
             _LOCAL: lambda: starter(str(model.folder)).run(service.url, publish=True),
             _BUCKET: lambda: from_the_cache(service.url),
+            _HUB_DOWN: lambda: from_the_cache(service.url, refusing.url),
+            _HUB_SILENT: lambda: from_the_cache(service.url, silent_url),
             _SLOW_BUCKET: lambda: from_the_cache(slow_service.url),
             _STOCK: lambda: starter().stock(scratch / "kept"),
             _SLOW_STOCK: lambda: starter(endpoint=slow_hub.url).stock(scratch / "kept"),
