@@ -6,16 +6,19 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from devkit.local import CheckError, free_port, running, wait_for
 from devkit.models import Model
 from warmstart_agent.engine.client import Endpoint
 from warmstart_agent.engine.command import parse_serve_command
 
+FORKING = {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}  # with a kept disk, stock vLLM's best on a GPU
 _START_SECONDS = 3600
 
 
@@ -27,6 +30,8 @@ class Start:
     report: dict[str, Any]
     log: str
     disk: Path
+    cpu_seconds: float = 0  # of all its processes, until then
+    mebibytes: float = 0  # likewise, with shared pages counted once
 
 
 @dataclass(frozen=True)
@@ -82,15 +87,16 @@ class Starter:
                     raise CheckError(f"vLLM ended with {process.returncode}:\n{_log(disk)[-6000:]}")
                 return endpoint.is_healthy()
 
-            wait_for("vLLM to be ready", is_ready, _START_SECONDS)
+            wait_for("vLLM to be ready", is_ready, _START_SECONDS, 0.05)
             choice = endpoint.request("/v1/completions", self._model.request)["choices"][0]
             seconds = time.monotonic() - began
+            used = _used_by(process.pid)
             if agent:
                 wait_for("the report", lambda: _report(disk), 60)
             if publish:
                 wait_for("publishing", lambda: _publishing_ended(_report(disk)), 600)
             answer = (choice["token_ids"], choice["text"])
-            yield Start(seconds, *answer, _report(disk), _log(disk), disk), endpoint
+            yield Start(seconds, *answer, _report(disk), _log(disk), disk, *used), endpoint
 
     @contextmanager
     def launched(
@@ -122,6 +128,15 @@ class Starter:
             kept.pop(name, None)
         empty = {"HOME": str(disk), "XDG_CACHE_HOME": str(disk / ".cache"), "TMPDIR": temporary}
         return kept | empty | self._variables
+
+
+def _used_by(pid: int) -> tuple[float, float]:
+    seconds = mebibytes = 0.0
+    for process in (top := psutil.Process(pid), *top.children(recursive=True)):
+        with suppress(psutil.Error):
+            seconds += sum(process.cpu_times()[:4])
+            mebibytes += process.memory_full_info().pss / (1 << 20)
+    return seconds, mebibytes
 
 
 def _temporary_folder(kept_disk: Path | None) -> AbstractContextManager[str]:

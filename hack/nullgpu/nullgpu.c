@@ -4,6 +4,7 @@
 // NULLGPU_COUNT   how many devices there are (default: 1)
 // NULLGPU_DRIVER  the driver's version
 // NULLGPU_LOG     a file, to which each process adds its id when it initialises the driver
+// NULLGPU_STAGE   if set, a large copy to the device ends in a buffer, as the host's share of it does
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <cuda_runtime_api.h>
@@ -168,12 +169,21 @@ GIVES(cuMemGetAllocationGranularity, size_t, GRANULARITY)
 MAKES(cuMemCreate)
 MAKES(cudaGetSymbolAddress)
 
-static int copy(void *to, void *from, size_t size) {
-  if (!capture) memmove(to, from, size);
+static int copy(char *to, char *from, size_t size, int kind) {
+  static char buffer[1 << 20];
+  if (capture) return 0;
+  if (kind != cudaMemcpyHostToDevice || size < sizeof buffer || !getenv("NULLGPU_STAGE")) {
+    memmove(to, from, size);
+    return 0;
+  }
+  for (size_t at = 0; at < size; at += sizeof buffer) {
+    memcpy(buffer, from + at, size - at < sizeof buffer ? size - at : sizeof buffer);
+    __asm__ volatile("" : : "r"(buffer) : "memory");  // or the compiler drops the copy
+  }
   return 0;
 }
-API(cudaMemcpy, void *to, void *from, size_t size) { return copy(to, from, size); }
-API(cudaMemcpyAsync, void *to, void *from, size_t size) { return copy(to, from, size); }
+API(cudaMemcpy, void *to, void *from, size_t size, int kind) { return copy(to, from, size, kind); }
+API(cudaMemcpyAsync, void *to, void *from, size_t size, int kind) { return copy(to, from, size, kind); }
 
 // Clearing the KV cache would make all its pages real.
 static int fill(void *memory, int byte, size_t size) {

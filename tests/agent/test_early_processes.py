@@ -90,3 +90,13 @@ def test_early_processes_that_are_never_asked_for_end_with_vllm(agent, start):
         process.send_signal(signal.SIGTERM)
         assert process.wait(30) == 0
     assert (left(), "Traceback" in agent.log) == ([], False)
+
+
+def test_the_second_rung_takes_no_shortcut(agent, start):
+    def shortcuts():
+        return json.loads(agent.workspace.launch.read_bytes())["shortcuts"]
+
+    start(fill=True)
+    assert "fork" in shortcuts()
+    assert start(STANDIN_EARLY="crash")[0] == ["stock"] * 3
+    assert (agent.report["outcome"], shortcuts()) == ("hit", [])

@@ -86,8 +86,8 @@ def test_a_server_may_decline_some_requests_but_must_serve_one(agent):
         assert agent.finish("prewarm", f"--{field}=1", STANDIN_DECLINE=field).returncode == 0
 
 
-@pytest.mark.parametrize("field", ["logit_bias", "top_k"])
-def test_only_a_prewarm_tries_the_ways_of_sampling(agent, field):
+@pytest.mark.parametrize("field", ["logit_bias", "min_p"])
+def test_only_a_prewarm_tries_the_rare_ways_of_sampling(agent, field):
     assert agent.finish("prewarm", STANDIN_DIES_OF=field).returncode == 20
     assert agent.fill(STANDIN_DIES_OF=field)["published"]
 

@@ -90,10 +90,12 @@ def test_a_patch_of_the_driver_hits_and_another_branch_does_not(starter, tmp_pat
 @pytest.mark.full
 def test_kernels_that_clients_need_are_counted_apart_from_a_hit(starter, tmp_path):
     starts = starter("qwen3")
-    starts.run(tmp_path / "cache", publish=True)  # a serving pod tries no way of sampling
+    starts.run(
+        tmp_path / "cache", publish=True
+    )  # a serving pod tries only the usual ways of sampling
     with starts.serving(["run", f"--cache={tmp_path}/cache"], publish=False) as (hit, server):
-        for way in CLIENTS:
-            server.request("/v1/completions", {"prompt": "A question", "max_tokens": 2, **way})
+        rare = {"prompt": "A question", "max_tokens": 2, "logit_bias": {"7": 1}, "min_p": 0.1}
+        server.request("/v1/completions", rare | {"logprobs": 6})
 
         def report():
             return json.loads((hit.disk / "report.json").read_text())

@@ -199,7 +199,7 @@ def _parser(command: str, example: str) -> Parser:
     parser.option(
         "--preload",
         "MODE",
-        "start vLLM's processes early: off, safe, full, or auto (full on the CPU back end)",
+        "fork vLLM's processes, or start them early: off, safe, full or auto",
         type=one_of(["auto", "off", "safe", "full"]),
         default="auto",
     )

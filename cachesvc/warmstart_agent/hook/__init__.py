@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_PATCHED_PACKAGES = ("vllm", "torch", "transformers", "uvicorn", "cutlass")
+_PATCHED_PACKAGES = ("vllm", "torch", "transformers", "uvicorn", "cutlass", "triton", "tilelang")
 # Importing vLLM makes a million objects and little garbage; collecting takes a sixth of the time.
 # A program may do work of its own before it starts an engine, so it still collects now and then.
 _SERVER_GC_THRESHOLD, _PROGRAM_GC_THRESHOLD = 5_000_000, 200_000

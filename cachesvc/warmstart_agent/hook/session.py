@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from warmstart_agent.engine.entry_points import LATER_VARIABLES, WORKSPACE_VARIABLE
+from warmstart_agent.engine.shortcuts import Shortcut
 from warmstart_agent.workspace import Workspace
 from warmstart_agent.workspace.journal import Event, Unsupported
 
@@ -36,6 +37,12 @@ def launch() -> dict[str, Any]:
     if os.path.realpath(found["prefix"]) != os.path.realpath(sys.prefix):
         raise LookupError(f"the launch key describes {found['prefix']}, not {sys.prefix}")
     return found
+
+
+def takes(shortcut: Shortcut) -> bool:
+    with suppress(OSError, LookupError, ValueError):  # the wait for the restore reports that
+        return shortcut in launch()["shortcuts"]
+    return False
 
 
 def ask_for_graph(graph_signature: str) -> None:

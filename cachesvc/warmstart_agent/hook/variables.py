@@ -13,7 +13,8 @@ _stock_get, _stock_iter = _ENVIRON.__getitem__, _ENVIRON.__iter__
 
 read: set[str] = set()
 by_plugins: set[str] = set()  # these may have decided what is compiled
-plugins = {"transformers_modules"}  # a model's own code, and the packages that the agent names
+MODELS_OWN = {"transformers_modules"}
+plugins = set(MODELS_OWN)  # and the packages that the agent names
 is_compiling = False
 
 _listed: dict[str, str] = {}

@@ -17,7 +17,7 @@ from warmstart_agent.workspace.journal import (
     Unsupported,
     WeightsLoaded,
 )
-from warmstart_agent.workspace.kinds import BYTECODE, GRAPHS, MODEL_INFO
+from warmstart_agent.workspace.kinds import GRAPHS, MODEL_INFO, NOT_COMPILED
 from warmstart_agent.workspace.ledger import LEFT_OVER, RESTORED, TAKEN, Files
 from warmstart_core.formats.report import Outcome, Report, Reuse
 from warmstart_core.util.errors import Reason
@@ -62,7 +62,7 @@ def _described(graph: GraphDone) -> dict[str, Any]:
 
 def late_files(workspace: Workspace) -> Files:
     """What was built for requests, by kind."""
-    kinds = [kind for kind in workspace.kinds.values() if kind is not BYTECODE]
+    kinds = [kind for kind in workspace.kinds.values() if kind.name not in NOT_COMPILED]
     new = workspace.ledger.without({k.name: workspace.files(k) for k in kinds}, RESTORED, TAKEN)
     late = {kind.name: workspace.made_since_ready(kind, new[kind.name]) for kind in kinds}
     return {name: files for name, files in late.items() if files}
@@ -103,8 +103,8 @@ def _verdict(
         first = min(compiled, key=lambda graph: graph.reason is Reason.RANKS_DISAGREE)
         outcome = Outcome.MISS if len(compiled) == len(graphs) else Outcome.PARTIAL
         return outcome, first.reason, f"{first.message}; {cost}"
-    # Neither is a compiler's work, and a late restore comes after model info was needed.
-    aside = (BYTECODE.name, MODEL_INFO.name if restoration.is_late else "")
+    # A late restore comes after model info was needed.
+    aside = (*NOT_COMPILED, MODEL_INFO.name if restoration.is_late else "")
     new = {name: counts["new"] for name, counts in kinds.items() if name not in aside}
     built = [f"{counted(count, 'file')} of {name}" for name, count in new.items() if count]
     said = [f"the entry lacked {', '.join(built)}"] if built else []

@@ -119,7 +119,7 @@ def run_attempt(
     """Returns once the process has ended. Both callbacks run on other threads."""
     launch, workspace = target.launch, target.workspace
     leftovers.set_aside(workspace, launch.stamp if plan.keeps_leftovers else None)
-    workspace.begin(launch.for_the_hook(), launch.stamp, bool(check))
+    workspace.begin(launch.for_the_hook(plan.starts_early), launch.stamp, bool(check))
     if launch.why_by_content:
         workspace.journal.record(ByContent(launch.why_by_content))
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from warmstart_agent.engine import compilation_config, internals
+from warmstart_agent.engine import compilation_config, internals, shortcuts
 from warmstart_agent.engine.child import hold_signals
 from warmstart_agent.engine.command import ServeCommand
 from warmstart_agent.engine.entry_points import INJECT_VARIABLE, restore_python_path
@@ -61,7 +61,7 @@ class Launch:
         """What kernels on this disk must have been built for. A GPU's key leaves out the CPU."""
         return digest([self.key.digest, self.key.driver, cpu()])
 
-    def for_the_hook(self) -> dict[str, Any]:
+    def for_the_hook(self, takes_shortcuts: bool) -> dict[str, Any]:
         return {
             "prefix": self.installation.prefix,
             "launch": self.key.environment(),
@@ -69,6 +69,7 @@ class Launch:
             "was_program": self.command.program is not None,
             "ignored": self.settings.ignored,
             "plugins": self.installation.plugins,
+            "shortcuts": shortcuts.wanted() if takes_shortcuts else [],
         }
 
     def reuse_variables(self) -> dict[str, str]:

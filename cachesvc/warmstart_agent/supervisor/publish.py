@@ -22,7 +22,7 @@ from warmstart_agent.transfer.outage import OUTAGES, give_back_kernels, local_st
 from warmstart_agent.transfer.pack import Draft, pack
 from warmstart_agent.transfer.restore import check_cpu, look_up
 from warmstart_agent.transfer.usage import usage_of
-from warmstart_agent.workspace.kinds import BYTECODE
+from warmstart_agent.workspace.kinds import NOT_COMPILED
 from warmstart_agent.workspace.ledger import RESTORED, SHARED, TAKEN, Files
 from warmstart_core.formats.manifest import Manifest
 from warmstart_core.formats.report import Outcome
@@ -110,7 +110,7 @@ class Publisher:
         """Python goes on writing bytecode, which is worth a publish only at first."""
         found = self._ledger.without(self._workspace.inventory(), TAKEN)
         if not self._has_first_news:
-            del found[BYTECODE.name]
+            found = {kind: found[kind] for kind in found if kind not in NOT_COMPILED}
         news = {kind: files - self._offered.get(kind, set()) for kind, files in found.items()}
         return {kind: new for kind, new in news.items() if new}
 

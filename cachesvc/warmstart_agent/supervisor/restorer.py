@@ -27,6 +27,7 @@ from warmstart_agent.workspace.kinds import (
     BYTECODE,
     INDUCTOR,
     KINDS,
+    MEMOS,
     MODEL_INFO,
     READ_BEFORE_WEIGHTS,
     TRITON,
@@ -172,7 +173,7 @@ class Restorer:
                 theirs = rank_counts(entry.inputs["arguments"]), entry.inputs["variables"]
                 if theirs == (launch.command.rank_counts, key.shown["variables"]):
                     self._plan_processes(pid, entry)
-                kinds = [MODEL_INFO, *[BYTECODE] * bytecode.is_missing(launch.installation)]
+                kinds = [MODEL_INFO, MEMOS, *[BYTECODE] * bytecode.is_missing(launch.installation)]
                 take_first_files(store, entry, self._workspace, kinds, ANSWER_SECONDS)
 
     def _check_shareable(self, entry: Manifest, signature: str) -> None:
@@ -204,6 +205,7 @@ class Restorer:
     def _plan_processes(self, vllm_pid: int, entry: Manifest) -> None:
         if entry.processes and self.plan.starts_early and (mode := self._launch.preload):
             plan = {"pid": vllm_pid, "mode": mode, "processes": entry.processes}
+            plan["may_fork"] = self._launch.settings.preload != "safe"
             with suppress(OSError):  # it only saves time
                 write_json(self._workspace.preload_plan, plan, indent=None, durable=False)
 

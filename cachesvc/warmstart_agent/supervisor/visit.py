@@ -17,7 +17,7 @@ from warmstart_agent.supervisor.restorer import Source
 from warmstart_agent.supervisor.start import Start, media_of
 from warmstart_agent.supervisor.targets import Server
 from warmstart_agent.workspace import Workspace, compilers
-from warmstart_agent.workspace.kinds import BYTECODE
+from warmstart_agent.workspace.kinds import NOT_COMPILED
 from warmstart_core.formats.manifest import Manifest
 from warmstart_core.formats.report import Report
 from warmstart_core.util.errors import CacheError, CommandError, ExitCode, Reason
@@ -42,7 +42,7 @@ class Served:
 
     @property
     def has_new_files(self) -> bool:
-        kinds = (counts for name, counts in self.report.kinds.items() if name != BYTECODE.name)
+        kinds = (counts for name, counts in self.report.kinds.items() if name not in NOT_COMPILED)
         return bool(self.report.late_files) or any(counts["new"] for counts in kinds)
 
 

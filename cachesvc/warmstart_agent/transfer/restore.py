@@ -12,7 +12,7 @@ from typing import BinaryIO
 from warmstart_agent.key.hardware import cpu
 from warmstart_agent.transfer.download import download
 from warmstart_agent.workspace import Workspace
-from warmstart_agent.workspace.kinds import BYTECODE, GRAPHS, READ_BEFORE_WEIGHTS, Kind
+from warmstart_agent.workspace.kinds import GRAPHS, NOT_COMPILED, READ_BEFORE_WEIGHTS, Kind
 from warmstart_agent.workspace.ledger import RESTORED
 from warmstart_core.formats import archive
 from warmstart_core.formats.manifest import Blob, Manifest, Origin, Usage
@@ -81,8 +81,8 @@ def restore(
         found(entry)
         restoration = _bring_in(store, entry, workspace, workspace.kinds, timeout, in_stages)
     except CacheError as error:
-        if entry and in_stages:  # bytecode is checked by Python, and by now is partly vLLM's own
-            _remove(workspace, set(READ_BEFORE_WEIGHTS) - {BYTECODE.name})
+        if entry and in_stages:  # the others are checked, and by now are partly vLLM's own
+            _remove(workspace, set(READ_BEFORE_WEIGHTS) - set(NOT_COMPILED))
         is_damaged = error.reason is Reason.CORRUPT_ENTRY
         return Restoration(miss=error, damaged=entry.id if entry and is_damaged else "")
     except Exception as error:  # a full disk, or anything unforeseen: it must only cost a compile

@@ -16,11 +16,11 @@ from warmstart_agent.engine.entry_points import WORKSPACE_VARIABLE
 from warmstart_agent.workspace.gate import Gate
 from warmstart_agent.workspace.journal import Journal
 from warmstart_agent.workspace.kinds import (
-    BYTECODE,
     CACHING_DEFAULTS,
     GRAPHS,
     KINDS,
     MODEL_INFO,
+    NOT_COMPILED,
     Kind,
     of_the_driver,
     of_the_users,
@@ -61,7 +61,8 @@ class Workspace:
 
     @property
     def kernel_kinds(self) -> list[Kind]:
-        return [kind for kind in self.kinds.values() if kind not in (GRAPHS, MODEL_INFO, BYTECODE)]
+        others = (GRAPHS.name, MODEL_INFO.name, *NOT_COMPILED)
+        return [kind for kind in self.kinds.values() if kind.name not in others]
 
     def reset(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)

@@ -148,6 +148,7 @@ class Answered(Event):
 class Spawned(Event):
     child: int
     variables: dict[str, str | None]
+    after_driver: bool = False  # its parent had used the GPU's driver, and so could not have forked
 
 
 class EarlyProcessUsed(Event):

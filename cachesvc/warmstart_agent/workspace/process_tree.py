@@ -5,6 +5,8 @@ changed in the environment, the modules that it imported before and after its ow
 the same for those that it spawned.
 """
 
+import json
+from contextlib import suppress
 from typing import Any
 
 from warmstart_agent.workspace import Workspace
@@ -18,6 +20,9 @@ Node = dict[str, Any]
 
 def recorded(workspace: Workspace) -> list[Node]:
     spawns = workspace.journal.events(Spawned)
+    if not spawns:  # it may have forked them, by its plan
+        with suppress(OSError, ValueError):
+            return list(json.loads(workspace.preload_plan.read_bytes())["processes"])
     children = {spawn.child for spawn in spawns}
 
     def below(parents: set[int]) -> list[Node]:
@@ -28,6 +33,7 @@ def recorded(workspace: Workspace) -> list[Node]:
         first, _, later = (listed.read_text() if listed.exists() else "").partition(f"{BEGUN}\n")
         return {
             "variables": spawn.variables,
+            "after_driver": spawn.after_driver,
             "first": list(dict.fromkeys(first.split())),
             "later": list(dict.fromkeys(later.split())),
             "children": below({spawn.child}),

@@ -13,27 +13,42 @@ from pathlib import Path
 from statistics import median
 
 from devkit.bench.chart import svg_chart, text_chart
+from devkit.bench.first_requests import first_requests_table
+from devkit.bench.machine import can_slow_disks, drop_page_cache, one_core, slow_disk
 from devkit.bench.outage import outage_table
 from devkit.bench.throughput import throughput_table
+from devkit.bench.wide import wide_table
 from devkit.gpu.nullgpu import Environment
 from devkit.local import ROOT, CheckError, missing_programs, run
 from devkit.models import SMOLLM2, Model, fetch_model, zoo_models
 from devkit.models.zoo import CUDA, FULL_SIZE
 from devkit.renamed import NEEDED_FOR_SIGNATURES, with_renamed
 from devkit.script import run_script, spread, step
-from devkit.starts import Start, Starter, check_hit
+from devkit.starts import FORKING, Start, Starter, check_hit
+from warmstart_agent.engine.shortcuts import SKIPPED_VARIABLE, Shortcut
 from warmstart_agent.key.hardware import cpu
 
 STOCK, KEPT, BEST = "stock, empty disk", "stock, kept disk", "stock, kept disk, best setting"
 EAGER, FLOOR = "--enforce-eager", "the floor"
 HIT, REMOTE_HIT, MISS = "a hit from a folder", "a hit from S3", "a miss"
-BY_CONTENT = "a hit by content"
+BY_CONTENT, FORKED = "a hit by content", "stock, kept disk, forked"
+_COLD_KEPT, _COLD_HIT = "a new node: stock, kept disk", "a new node: a hit"
+_ONE_CORE_FORKED, _ONE_CORE_HIT = "one core: stock, kept disk, forked", "one core: a hit"
 _ORDER = (STOCK, MISS, KEPT, BEST, EAGER, REMOTE_HIT, HIT, FLOOR)
-ON_A_GPU = (STOCK, KEPT, EAGER, HIT, FLOOR)
-_ON_THE_NULL_GPU = (STOCK, KEPT, EAGER, BY_CONTENT, HIT, FLOOR)
-_PRELOADS = {f"a hit, --preload={mode}": f"--preload={mode}" for mode in ("off", "safe", "full")}
-_PARTS = (HIT, *_PRELOADS)
+ON_A_GPU = (STOCK, KEPT, FORKED, EAGER, HIT, FLOOR)
+_ON_THE_NULL_GPU = (
+    *(STOCK, KEPT, FORKED, BY_CONTENT, HIT, FLOOR, _ONE_CORE_FORKED, _ONE_CORE_HIT),
+    *((_COLD_KEPT, _COLD_HIT) if can_slow_disks() else ()),
+)
+_PRELOADS = {f"a hit, --preload={mode}": f"--preload={mode}" for mode in ("off", "safe")}
+_WITHOUT = {f"a hit without {one}": {SKIPPED_VARIABLE: str(one)} for one in Shortcut}
+_PARTS = (HIT, *_PRELOADS, *_WITHOUT)
+_OWN_HIT = {
+    **dict.fromkeys((_COLD_KEPT, _COLD_HIT), _COLD_HIT),
+    **dict.fromkeys((_ONE_CORE_FORKED, _ONE_CORE_HIT), _ONE_CORE_HIT),
+}
 
+_STAGING = {"NULLGPU_STAGE": "1"}  # or the host's page faults would stand for the device's memory
 _BEST_SETTING = {"VLLM_USE_AOT_COMPILE": "0"}
 _FLOOR = """import pathlib, sys
 import vllm.entrypoints.cli.serve, vllm.v1.engine.core, vllm.v1.worker.gpu_worker
@@ -71,6 +86,8 @@ class _Rows:
             by_content = starter((), self._variables | {"PYTHONPATH": str(future)})
             by_content.run(self._scratch / "by-content", publish=True)
         hit = partial(self._starter.run, self._folder)
+        kept = partial(self._starter.stock, self._kept)
+        forked = partial(starter((), self._variables | FORKING).stock, self._kept)
         rows: dict[str, Callable[[], Start]] = {
             STOCK: lambda: self._starter.stock(None if self._kept.exists() else self._kept),
             MISS: lambda: self._miss(service),
@@ -78,7 +95,16 @@ class _Rows:
             **{name: partial(hit, option) for name, option in _PRELOADS.items()},
             BY_CONTENT: lambda: by_content.run(self._scratch / "by-content"),
             REMOTE_HIT: lambda: self._starter.run(str(service)),
-            KEPT: lambda: self._starter.stock(self._kept),
+            **{
+                name: partial(starter((), self._variables | skipping).run, self._folder)
+                for name, skipping in _WITHOUT.items()
+            },
+            KEPT: kept,
+            FORKED: forked,
+            _ONE_CORE_FORKED: one_core()(forked),
+            _ONE_CORE_HIT: one_core()(hit),
+            _COLD_KEPT: partial(self._on_a_new_node, kept),
+            _COLD_HIT: partial(self._on_a_new_node, hit),
             BEST: lambda: best.stock(self._scratch / "best"),
             EAGER: starter(["--enforce-eager"], self._variables).stock,
             FLOOR: self._floor,
@@ -98,6 +124,17 @@ class _Rows:
             run("warmstart", "cache", "import", self._scratch / "e.tar", f"--cache={service}")
         self._misses += 1
         return start
+
+    def _on_a_new_node(self, start: Callable[[], Start]) -> Start:
+        """Only the image is slow to read: `--volume` measures the weights."""
+        drop_page_cache()
+        self.read_weights()
+        with slow_disk(Path(self._variables["CUDA_HOME"])):
+            return start()
+
+    def read_weights(self) -> None:
+        for weights in self._model.folder.glob("*.safetensors"):
+            weights.read_bytes()
 
     def _floor(self) -> Start:
         began = time.monotonic()
@@ -130,11 +167,10 @@ def measure(
         steps = rows.steps(wanted, _service(stack, scratch) if REMOTE_HIT in wanted else None)
         for number in range(1, rounds + 1):
             for name, row in steps.items():
-                for weights in model.folder.glob("*.safetensors"):
-                    weights.read_bytes()  # a long start may have lost them from the page cache
+                rows.read_weights()  # a long start may have lost them from the page cache
                 results.setdefault(name, []).append(start := row())
                 step(f"round {number}: {name}, {start.seconds:.1f} s")
-                if name in (REMOTE_HIT, BY_CONTENT, *_PARTS):
+                if name in (REMOTE_HIT, BY_CONTENT, *_OWN_HIT.values(), *_PARTS):
                     check_hit(start, rows.first_miss)
                 if name == MISS and start.report["outcome"] != "miss":
                     raise CheckError(f"expected a miss, got {start.report['outcome']}")
@@ -143,10 +179,13 @@ def measure(
 
 def tables(results: Results) -> str:
     hits = results[HIT]
-    lines = ["| To the first answer | Seconds | Over a hit |", "|---|---|---|"]
+    lines = ["| To the first answer | Seconds | Over a hit | CPU (s) | MiB |", "|---" * 5 + "|"]
     for name, starts in results.items():
-        ratios = [start.seconds / hit.seconds for start, hit in zip(starts, hits, strict=True)]
-        lines.append(f"| {name} | {spread([s.seconds for s in starts])} | {spread(ratios, 2)} |")
+        pairs = zip(starts, results[_OWN_HIT.get(name, HIT)], strict=True)
+        ratios = spread([start.seconds / hit.seconds for start, hit in pairs], 2)
+        seconds, memory = [s.seconds for s in starts], median(s.mebibytes for s in starts)
+        used = f"{median(s.cpu_seconds for s in starts):.1f} | {memory:.0f}" if memory else " | "
+        lines.append(f"| {name} | {spread(seconds)} | {ratios} | {used} |")
     lines += ["", "| Of a hit | Seconds |", "|---|---|"]
     for phase in hits[0].report["phases"]:
         lines.append(f"| {phase} | {spread([hit.report['phases'][phase] for hit in hits])} |")
@@ -158,13 +197,17 @@ def _report(options: argparse.Namespace, scratch: Path) -> None:
     if options.weights or options.volume:
         _report_on_weights(options, scratch)
         return
+    if options.wide:
+        cuda = Environment.named("0.35")
+        print(wide_table(cuda, cuda.variables | _STAGING, options.rounds, scratch))
+        return
     if not options.cuda:
         model = fetch_model(options.model or SMOLLM2, scratch)
         about = f"{options.model or SMOLLM2}{', piecewise' if options.piecewise else ''}"
         _report_on(model, _path(options.piecewise), about, options, scratch)
         return
     names = [options.model] if options.model else list(FULL_SIZE)
-    variables = Environment.named("0.35").variables
+    variables = Environment.named("0.35").variables | _STAGING
     for name, model in zoo_models(names, scratch / "models", CUDA).items():
         (scratch / name).mkdir()
         about = f"{name} on the null GPU, which runs no kernel: the host's time only"
@@ -187,7 +230,9 @@ def _report_on_weights(options: argparse.Namespace, scratch: Path) -> None:
             small = ("--gpu-memory-utilization=0.1",)
             model = replace(fetch_model(name, scratch), own_arguments=small)
         (own := scratch / f"for-{Path(name).name}").mkdir()
-        table = make_table(model, Environment.named("0.35").variables, options.rounds, own)
+        table = make_table(
+            model, Environment.named("0.35").variables | _STAGING, options.rounds, own
+        )
         print(f"\n{name} on the null GPU, {options.rounds} interleaved rounds\n\n{table}\n")
 
 
@@ -205,6 +250,12 @@ def _report_on(
     vectors = "AVX-512" if "avx512f" in cpu()["flags"] else "no AVX-512"
     print(f"\n{about}; {len(os.sched_getaffinity(0))} cores, {vectors}")
     print(f"Medians and ranges of {options.rounds} interleaved rounds\n\n{tables(results)}\n")
+    if options.cuda and not options.parts:
+        starter = Starter(scratch, model, (), variables)
+        print(
+            first_requests_table(starter, scratch / "kept", scratch / "cache-0", options.rounds),
+            "\n",
+        )
     medians = {name: median(s.seconds for s in starts) for name, starts in results.items()}
     print(text_chart(medians))
     if options.chart:
@@ -220,7 +271,8 @@ if __name__ == "__main__":
     path.add_argument("--piecewise", action="store_true", help="compile as on a GPU")
     path.add_argument("--weights", action="store_true", help="weights from the cache; needs root")
     path.add_argument("--volume", action="store_true", help="weights on a slow disk; needs root")
-    parser.add_argument("--parts", action="store_true", help="measure a hit in each --preload mode")
+    path.add_argument("--wide", action="store_true", help="each way in, on the null GPU")
+    parser.add_argument("--parts", action="store_true", help="measure a hit without each shortcut")
     parser.add_argument("--throughput", action="store_true", help="measure serving, not starting")
     parser.add_argument("--outage", action="store_true", help="measure a service that is down")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")

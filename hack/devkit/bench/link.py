@@ -1,16 +1,14 @@
 """What the benchmarks put in a transfer's way: a slow link, and an empty page cache."""
 
 import asyncio
-import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import cast
 
-from devkit.local import CheckError, free_port
+from devkit.local import free_port
 from devkit.servers import Server
 from warmstart_core.util.files import CHUNK
 
@@ -61,11 +59,3 @@ class Link:
         now = time.monotonic()
         self._free_at = max(self._free_at, now - _BURST_SECONDS) + size / self.bytes_a_second
         return self._free_at - now
-
-
-def drop_page_cache() -> None:
-    os.sync()
-    try:
-        Path("/proc/sys/vm/drop_caches").write_text("1")
-    except OSError as error:
-        raise CheckError(f"dropping the page cache needs root: {error}") from None

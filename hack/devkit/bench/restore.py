@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import cast
 
 from devkit.bench.large_entry import NAMESPACE
-from devkit.bench.link import Link, drop_page_cache
+from devkit.bench.link import Link
+from devkit.bench.machine import drop_page_cache
 from devkit.local import CheckError, missing_programs, run
 from devkit.script import spread
 from devkit.servers import CacheService, Minio

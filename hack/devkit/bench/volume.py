@@ -1,39 +1,32 @@
 """hack/bench --volume: what reading ahead saves when the weights are on a volume."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from devkit.bench.link import drop_page_cache
+from devkit.bench.machine import drop_page_cache, slow_disk
 from devkit.hub import Hub
-from devkit.local import CheckError, run
+from devkit.local import run
 from devkit.models import Model
 from devkit.script import spread, step
 from devkit.starts import Starter, check_hit
 
-_RATE = 125 * 10**6  # about what a cloud's basic SSD volume gives
-_THROTTLE = Path("/sys/fs/cgroup/blkio/blkio.throttle.read_bps_device")
 _NAME = "bench/model"
 
 
 @contextmanager
 def _slow_copy(source: Path, scratch: Path) -> Iterator[Path]:
-    """On a loop device of its own, so that no other disk is held back."""
-    if not os.access(_THROTTLE, os.W_OK):
-        raise CheckError("slowing a volume down needs root and cgroup v1")
+    """On a loop device of its own, so that the image is read at full speed."""
     size = sum(file.stat().st_size for file in source.iterdir())
     (folder := scratch / "volume").mkdir()
     run("mkfs.ext4", "-q", "-d", source, scratch / "image", f"{2 * size >> 20}M")
     with ExitStack() as undo:
         run("mount", "-o", "loop,ro", scratch / "image", folder)
         undo.callback(run, "umount", folder)
-        device = f"{os.major(number := folder.stat().st_dev)}:{os.minor(number)}"
-        _THROTTLE.write_text(f"{device} {_RATE}")
-        undo.callback(_THROTTLE.write_text, f"{device} 0")
-        yield folder
+        with slow_disk(folder):
+            yield folder
 
 
 def volume_table(model: Model, variables: dict[str, str], rounds: int, scratch: Path) -> str:

@@ -11,7 +11,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from devkit.bench.link import Link, drop_page_cache
+from devkit.bench.link import Link
+from devkit.bench.machine import drop_page_cache
 from devkit.hub import Hub
 from devkit.local import CheckError, run
 from devkit.models import Model

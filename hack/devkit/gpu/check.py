@@ -42,7 +42,7 @@ def _check(case: str, scratch: Path) -> str:
         raise CheckError("the prewarm could not compare with an eager start")
     prompt, tokens = manifest["answers"]["prompt"], manifest["answers"]["tokens"]
     times = []
-    for mode in ("auto", "off", "full") if case == _MAIN else ("auto",):
+    for mode in ("auto", "off", "safe") if case == _MAIN else ("auto",):
         agent = ["run", f"--cache={cache}", f"--preload={mode}"]
         with starter.serving(agent, publish=False) as (start, server):
             answer = server.request("/v1/completions", completion(prompt, len(tokens)))

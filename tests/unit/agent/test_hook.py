@@ -85,7 +85,7 @@ def test_a_patch_that_raises_costs_the_start_its_cache_only_if_it_is_required(
     features = import_module(f"{HOOK}.features")
     feature = features.base.Feature("trying", {"json": "loads"}, is_required=is_required)
     feature.patch(lambda module: module.renamed)
-    features.BY_PATCHED_MODULE["json"] = feature
+    features.BY_PATCHED_MODULE["json"] = [feature]
     features.apply(ModuleType("json"))
     (found,) = workspace.journal.events(Unsupported, FeatureLost)
     assert (type(found), "trying failed: AttributeError" in found.message) == (event, True)

@@ -15,6 +15,7 @@ from operator import attrgetter
 from typing import Any
 
 from warmstart_agent.engine.internals import missing_in_source
+from warmstart_agent.engine.shortcuts import Shortcut
 from warmstart_agent.hook.session import record
 from warmstart_agent.workspace.journal import FeatureLost, Unsupported
 
@@ -34,6 +35,8 @@ class Feature:
     is_gate: bool = False
     fallback: Callable[[str], None] | None = None  # it is told why
     is_checked_later: bool = False  # by its patch, since checking imports too much
+    # It only spares work that not every release does, so its loss is not reported.
+    shortcut: Shortcut | None = None
     install: Callable[[Any], None] | None = None
 
     def __post_init__(self) -> None:
@@ -65,7 +68,7 @@ class Feature:
         unrecognised = Unsupported(f"this vLLM is not recognised: {message}")
         if self.fallback:
             self.fallback(message)
-        else:
+        elif not self.shortcut:
             record(unrecognised if self.is_required else FeatureLost(message, self.is_gate))
 
     def _missing(self) -> Iterator[str]:

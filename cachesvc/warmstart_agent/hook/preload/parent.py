@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from warmstart_agent.hook import FINDER
-from warmstart_agent.hook.preload import messages, state
+from warmstart_agent.hook.preload import fork, messages, state
 from warmstart_agent.hook.session import record
 from warmstart_agent.workspace.journal import EarlyProcessUnused, Spawned
 from warmstart_agent.workspace.process_tree import Node, may_record
@@ -74,7 +74,7 @@ def spawn(stock: Spawn, path: bytes, arguments: Sequence[str | bytes], files: Se
         pid = stock(path, arguments, files)
     found = state.portable(state.changes(FINDER.first_environment, environment))
     kept = {name: value for name, value in found.items() if may_record(name, value)}
-    record(Spawned(pid, kept))
+    record(Spawned(pid, kept, fork.has_touched_a_driver()))
     return pid
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from warmstart_agent.engine.entry_points import LATER_VARIABLES
 from warmstart_agent.hook import FINDER, builds, errors, modules, variables
-from warmstart_agent.hook.preload import import_log, parent
+from warmstart_agent.hook.preload import fork, import_log, parent
 from warmstart_agent.hook.session import launch, record, workspace
 from warmstart_agent.workspace.journal import EarlyProcessUnused
 from warmstart_agent.workspace.process_tree import BEGUN
@@ -44,7 +44,11 @@ def _start_early_processes(_: str) -> None:
         return
     try:
         plan = json.loads(workspace.preload_plan.read_bytes())
-        for node in plan["processes"] if plan["pid"] == os.getpid() else ():
+        processes = plan["processes"] if plan["pid"] == os.getpid() else []
+        if plan["may_fork"] and fork.suits(processes):
+            fork.prefer()
+            return
+        for node in processes:
             parent.waiting.append(parent.start(node, plan["mode"]))
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         record(EarlyProcessUnused(f"it could not be started: {error!r}"))

@@ -113,8 +113,11 @@ BYTECODE = Kind(
     public=bytecode.of_public_sources,
     mixes=False,
 )
+MEMOS = Kind("memos", "memos")
+# No compiler makes these, so new files of theirs are no sign that the entry lacked anything.
+NOT_COMPILED = (BYTECODE.name, MEMOS.name)
 _DRIVER_JIT = replace(_own("driver-jit", "CUDA_CACHE_PATH", "{home}/.nv/ComputeCache"), mixes=False)
-READ_BEFORE_WEIGHTS = (MODEL_INFO.name, BYTECODE.name, _DRIVER_JIT.name)
+READ_BEFORE_WEIGHTS = (MODEL_INFO.name, *NOT_COMPILED, _DRIVER_JIT.name)
 
 # What turns on a cache that is off unless asked for. The user's own value wins.
 CACHING_DEFAULTS = {"FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "1"}
@@ -152,5 +155,6 @@ KINDS = {
         _built_by_ninja("torch-extensions", "TORCH_EXTENSIONS_DIR", "{cache}/torch_extensions/py*"),
         _DRIVER_JIT,
         BYTECODE,
+        MEMOS,
     )
 }
