@@ -18,7 +18,7 @@ from warmstart_agent.engine.entry_points import INJECT_VARIABLE
 from warmstart_agent.workspace import booted
 
 _DENSE = "qwen3"
-_MODELS = {"a MoE": "qwen3-moe", "a vision model": "qwen2.5-vl", "not compiled": "qwen3.5"}
+_MODELS = {"a MoE": "qwen3-moe-fp8", "a vision model": "qwen2.5-vl", "not compiled": "qwen3.5"}
 _IN_A_SHELL = ("sh", "-c", 'vllm serve "$@"', "-")
 _PROGRAM = """import sys, time, vllm
 engine = vllm.LLM(sys.argv[1], gpu_memory_utilization=0.1, max_model_len=512, max_num_seqs=8)
