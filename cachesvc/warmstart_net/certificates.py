@@ -43,6 +43,10 @@ class Pair:
             serialization.NoEncryption(),
         )
 
+    @property
+    def issued_at(self) -> datetime:
+        return self.certificate.not_valid_before_utc + _CLOCK_SKEW
+
     def is_past_half_life(self, now: datetime) -> bool:
         begins, ends = self.certificate.not_valid_before_utc, self.certificate.not_valid_after_utc
         return now > begins + (ends - begins) / 2

@@ -31,7 +31,6 @@ from warmstart_server.backends import redis
 from warmstart_server.backends.s3 import S3Bucket
 from warmstart_server.catalog import Catalog
 from warmstart_server.catalog.blob_cache import Downloads
-from warmstart_server.catalog.index import Index
 from warmstart_server.catalog.presigning import Presigner
 from warmstart_server.catalog.sharing import Sharing
 from warmstart_server.catalog.usage import Usage
@@ -41,8 +40,8 @@ from warmstart_server.security import Trust
 from warmstart_server.security.token_file import OwnerToken
 
 _REFRESH_SECONDS = 5
-_COUNT_SECONDS, _RECOUNT_SECONDS = 600, 15
-_THREADS = 64  # beside those of uploads, which hold one each
+_SURVEY_SECONDS, _RETRY_SECONDS = 600, 15
+_THREADS = 64  # for downloads, beside those of uploads, which hold one each
 
 _log = logging.getLogger(__name__)
 
@@ -50,23 +49,23 @@ _log = logging.getLogger(__name__)
 def main(arguments: list[str]) -> int:
     options = parse(arguments)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    bucket, trust, metrics = _bucket(options), Trust(options), Metrics()
+    bucket, metrics = _bucket(options), Metrics()
+    trust = Trust(options, shared := _redis(options, metrics))
     policy = Policy(options.max_age, options.max_size, options.grace, options.weights_max_size)
     quota = _quota(options.namespace_quota, options.max_size)
     weights_quota = _quota(options.weights_namespace_quota, options.weights_max_size)
-    index = _index(options, trust, metrics)
-    catalog = Catalog(bucket, trust.keyring, index, policy, quota, weights_quota, metrics)
+    catalog = Catalog(bucket, trust.keyring, shared, policy, quota, weights_quota, metrics)
     copies = 0 if isinstance(bucket, Folder) else options.blob_cache_size
     sharing = Sharing(catalog, options.shared_namespaces or [])
-    usage = Usage(bucket, options.grace)
+    usage = Usage(catalog.bucket, options.grace)
     routers = [
         entry_routes.reading(catalog, sharing, Downloads(catalog.store, copies), usage, metrics),
         entry_routes.writing(
             catalog, sharing, Uploads(options.max_blob_size, options.max_uploads), metrics
         ),
-        weights(catalog, _presigner(bucket, options), usage),
-        upkeep(catalog, bucket, trust.cluster),
-        starts(catalog, sharing, bucket, metrics.starts),
+        weights(catalog, _presigner(bucket, catalog, options), usage),
+        upkeep(catalog, trust.cluster),
+        starts(catalog, sharing, metrics.starts),
     ]
     app = create_app(
         catalog,
@@ -86,11 +85,12 @@ def main(arguments: list[str]) -> int:
         serve_metrics(options.host, options.metrics_port, metrics.registry)
     failed = metrics.errors.labels("store").inc
     Periodic("reading keys", trust.refresh, _REFRESH_SECONDS, on_failure=failed).start()
-    counting = Periodic("counting signers", catalog.signers.count, _COUNT_SECONDS, _RECOUNT_SECONDS)
-    counting.wake()
-    counting.start()
+    Periodic("reporting missed changes", catalog.changes.own_up, _REFRESH_SECONDS).start()
+    surveying = Periodic("surveying", catalog.admin.catch_up, _SURVEY_SECONDS, _RETRY_SECONDS)
+    surveying.wake()
+    surveying.start()
     if options.gc_interval:
-        collect = partial(catalog.collect, Policy())
+        collect = partial(catalog.collect_in_turn, options.gc_interval)
         Periodic("retention", collect, options.gc_interval, on_failure=failed).start()
     _log.info("serving %s on %s port %d", bucket, options.host, options.port)
     uvicorn.Server(config).run([listener])
@@ -108,12 +108,12 @@ def _quota(given: int | None, whole: int) -> int:
     return whole if given is None else given
 
 
-def _presigner(bucket: Bucket, options: Namespace) -> Presigner | None:
+def _presigner(bucket: Bucket, catalog: Catalog, options: Namespace) -> Presigner | None:
     if options.weights_via_service or not isinstance(bucket, S3Bucket):
         return None
     ca = options.s3_ca_file
     try:  # only its certificates, should it have a key too
-        return Presigner(bucket, certificates(read_text(ca)) if ca else "")
+        return Presigner(bucket, certificates(read_text(ca)) if ca else "", catalog.store)
     except (OSError, ValueError) as error:
         raise CommandError(f"cannot read --s3-ca-file: {cause(error)}") from None
 
@@ -140,7 +140,7 @@ def _folder(root: Path) -> Folder:
     return Folder(root)
 
 
-def _index(options: Namespace, trust: Trust, metrics: Metrics) -> Index | None:
+def _redis(options: Namespace, metrics: Metrics) -> redis.Shared | None:
     if not options.redis:
         return None
     # A Secret made from a file often ends with a line break.
@@ -153,7 +153,8 @@ def _index(options: Namespace, trust: Trust, metrics: Metrics) -> Index | None:
     except ValueError as error:  # whose text may quote part of a password that was not escaped
         why = "put its password in WARMSTART_REDIS_PASSWORD" if "@" in options.redis else error
         raise CommandError(f"the Redis address is malformed: {why}") from None
-    return Index(client, digest([options.s3_endpoint, options.store])[:12], trust.keyring, metrics)
+    scope = digest([options.s3_endpoint, options.store])[:12]
+    return redis.Shared(client, scope, metrics.errors.labels("index").inc)
 
 
 def _listen(options: Namespace) -> socket.socket:

@@ -68,15 +68,15 @@ def test_every_start_serves_none_answers_wrongly_and_only_bad_entries_are_quaran
         index = servers.enter_context(Redis(tmp_path / "redis"))
         to_s3, to_index = (servers.enter_context(Faulty(server)) for server in (minio, index))
         service = servers.enter_context(CacheService(tmp_path, to_s3, to_index))
+        keys = f"--signing-keys={tmp_path}/warmstart/signing-keys"
+        second = servers.enter_context(CacheService(tmp_path / "second", to_s3, to_index, keys))
         proxies = {
             "service": servers.enter_context(Faulty(service)),
+            "second": servers.enter_context(Faulty(second)),
             "s3": to_s3,
             "redis": to_index,
         }
-        agent.variables |= {
-            "WARMSTART_CACHE": proxies["service"].url,
-            "WARMSTART_NAMESPACE": namespace,
-        }
+        agent.variables["WARMSTART_NAMESPACE"] = namespace
         admin, veteran = admin_of(service.url), servers.enter_context(ExitStack())
         old_pod, quarantined = None, 0
 
@@ -91,6 +91,8 @@ def test_every_start_serves_none_answers_wrongly_and_only_bad_entries_are_quaran
 
         for number in range(STARTS):
             pod, model = agent.replica(str(number)), chance.choice(MODELS) + str(number // 14)
+            replica = proxies["second" if number % 2 else "service"]
+            pod.variables["WARMSTART_CACHE"] = replica.url
             variables = SETTINGS | {"STANDIN_SEEN": str(pod.folder)}
             variables["STANDIN_KERNEL"] = chance.choice(BAD_KERNELS + ["good"] * 3)
             variables["STANDIN_EARLY"] = chance.choice(["crash", "hang", *["fine"] * 8])
@@ -102,7 +104,8 @@ def test_every_start_serves_none_answers_wrongly_and_only_bad_entries_are_quaran
                 admin.remove(namespace, entries[0].id)
             pod.befall(*chance.sample(MISHAPS, chance.random() < 0.25))
             part, fault = chance.choice(FAULTS)
-            proxies[part].fault = fault if chance.random() < 0.5 else None
+            faulty = replica if part == "service" else proxies[part]
+            faulty.fault = fault if chance.random() < 0.5 else None
             (healing := threading.Timer(chance.uniform(0.5, 8), heal)).start()
             with ExitStack() as stack:
                 answers = serve(pod, stack, model, variables)

@@ -72,8 +72,12 @@ def _from_file(name: str, name_of: Naming) -> Iterator[Argument]:
         raise CacheError(Reason.UNSUPPORTED_COMMAND, message) from None
     try:
         document = yaml.safe_load(Path(name).read_bytes())
-    except (OSError, yaml.YAMLError) as error:
+    except OSError as error:
         raise CommandError(f"cannot read the --config file {name}: {cause(error)}") from None
+    except (yaml.YAMLError, ValueError) as error:  # whose text quotes what may be a token
+        mark = getattr(error, "problem_mark", None)
+        where = f", at line {mark.line + 1} and column {mark.column + 1}" if mark else ""
+        raise CommandError(f"cannot read the --config file {name}: bad YAML{where}") from None
     if not isinstance(document, dict):
         raise CommandError(f"the --config file {name} must map option names to values")
     for key, value in document.items():

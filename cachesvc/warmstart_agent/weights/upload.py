@@ -38,7 +38,7 @@ class Upload:
         new, total = [f for f in self.files if f.name not in blobs], sum(f.size for f in self.files)
         progress, wanted = Progress(self.store, draft.id), sum(file.size for file in new)
         progress.save()  # so that making room spares what is there
-        self.patiently(partial(self.store.check_room, draft.id, total))
+        self.patiently(partial(self.store.check_room, draft.id, wanted))
         earlier = f", of which an earlier push left {megabytes(progress.size)}"
         say(f"copying {megabytes(wanted)} of {title}{earlier if progress.size else ''}")
         put, read_back = partial(self._put, draft.id), partial(self._read_back, draft.id)

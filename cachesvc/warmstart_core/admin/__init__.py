@@ -66,7 +66,10 @@ class Admin(Protocol):
 
     def store(self, namespace: str) -> Store: ...
 
-    def entries(self, namespace: str | None) -> list[Summary]: ...
+    def entries(
+        self, namespace: str | None, prefix: str = "", by_index: bool = False
+    ) -> list[Summary]:
+        """Those whose ids begin so. An index is quick, but late to see what no service did."""
 
     def remove(self, namespace: str, entry_id: str) -> None: ...
 

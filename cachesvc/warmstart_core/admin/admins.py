@@ -1,16 +1,28 @@
 """Administering a store: with its bucket in hand, or through the service."""
 
-from collections.abc import Callable
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
-from datetime import UTC, datetime
 from typing import TypeVar
+from urllib.parse import urlencode
 
-from warmstart_core.admin import Collection, Policy, State, Summary
-from warmstart_core.admin.inventory import READERS, Found, take_inventory
+from warmstart_core.admin import Collection, Policy, Summary
+from warmstart_core.admin.inventory import (
+    READERS,
+    Found,
+    Inventory,
+    find_entries,
+    namespaces,
+    take_inventory,
+)
 from warmstart_core.admin.retention import Collector
-from warmstart_core.formats.key_diff import traits
-from warmstart_core.formats.manifest import Manifest, holds_weights
+from warmstart_core.admin.summaries import (
+    Facts,
+    last_used_first,
+    read_facts,
+    summaries,
+    with_its_key,
+)
 from warmstart_core.store import Store
 from warmstart_core.store.bucket import Bucket
 from warmstart_core.store.entries import BucketStore, Signer
@@ -26,31 +38,45 @@ T = TypeVar("T")
 
 
 class BucketAdmin:
-    def __init__(
-        self,
-        bucket: Bucket,
-        signer: Signer | None = None,
-        forget: Callable[[str, str], None] = lambda *_: None,
-    ) -> None:
+    def __init__(self, bucket: Bucket, signer: Signer | None = None) -> None:
         self._bucket, self._signer = bucket, signer
-        self.collector = Collector(bucket, self.store, forget)
+        self.collector = Collector(bucket, self.store, self.forget, self.inventory)
 
     def store(self, namespace: str) -> BucketStore:
         return BucketStore(self._bucket, namespace, self._signer)
 
-    def entries(self, namespace: str | None) -> list[Summary]:
-        found = (
-            e for e in take_inventory(self._bucket, namespace).entries.values() if not e.is_empty
-        )
+    def forget(self, namespace: str, launch_key: str) -> None:
+        """Only a service has an index to take it out of."""
+
+    def inventory(self, namespace: str | None) -> Inventory:
+        return take_inventory(self._bucket, namespace)
+
+    def entries(
+        self, namespace: str | None, prefix: str = "", by_index: bool = False
+    ) -> list[Summary]:
+        found = []
+        for name in namespaces(self._bucket, namespace):
+            pairs = self._beginning(name, prefix) if prefix else self.described(name, by_index)
+            found += summaries(self._bucket, self.store(name), name, pairs)
+        return last_used_first(found)
+
+    def described(self, namespace: str, by_index: bool) -> list[tuple[Found, Facts]]:
+        store, found = self.store(namespace), self.inventory(namespace).entries.values()
         with ThreadPoolExecutor(READERS) as pool:
-            return list(pool.map(self._summary, sorted(found, key=lambda e: -e.last_used)))
+            return list(pool.map(lambda entry: (entry, read_facts(store, entry)[0]), found))
+
+    def _beginning(self, namespace: str, prefix: str) -> list[tuple[Found, Facts]]:
+        is_hexadecimal, store = re.fullmatch("[0-9a-f]{1,32}", prefix), self.store(namespace)
+        found = find_entries(self._bucket, namespace, prefix) if is_hexadecimal else []
+        pairs = [(entry, read_facts(store, entry)[0]) for entry in found if not entry.only_lends]
+        return [(with_its_key(store, *pair), pair[1]) for pair in pairs]
 
     def remove(self, namespace: str, entry_id: str) -> None:
         store = self.store(namespace)
         try:
             launch_key: str | None = store.manifest(entry_id).launch_key
         except CacheError:  # then only the pointers can tell
-            entry = take_inventory(self._bucket, namespace).entries.get((namespace, entry_id))
+            entry = self.inventory(namespace).entries.get((namespace, entry_id))
             if entry is None or entry.is_empty:
                 raise CacheError(Reason.NO_ENTRY, f"there is no entry {entry_id}") from None
             launch_key = entry.launch_key
@@ -67,49 +93,13 @@ class BucketAdmin:
         if self._signer is None:
             raise CommandError("only a cache service signs entries: name one with --cache")
         count = 0
-        for place in take_inventory(self._bucket, namespace).entries:
+        for place in self.inventory(namespace).entries:
             try:
                 count += self.store(place[0]).sign_anew(place[1])
             except CacheError as error:
                 if error.is_transient:
                     raise  # or the old key would be dropped too soon
         return count
-
-    def _summary(self, entry: Found) -> Summary:
-        state = State.CURRENT if entry.launch_key else State.SUPERSEDED
-        used = datetime.fromtimestamp(entry.last_used, UTC).isoformat(timespec="seconds")
-        summary = Summary(
-            entry.namespace, entry.id, state, entry.pinned, entry.size, used, entry.launch_key
-        )
-        if holds_weights(entry.id):
-            summary = replace(summary, holds="weights")
-        if not entry.published and not entry.launch_key:
-            return replace(summary, state=State.INCOMPLETE)
-        try:
-            store = self.store(entry.namespace)
-            manifest = store.manifest(entry.id)
-            summary = replace(
-                summary,
-                launch_key=manifest.launch_key,
-                model=manifest.model,
-                created=manifest.created,
-                traits=_traits(manifest),
-                holds=str(manifest.inputs.get("holds", summary.holds)),
-            )
-            store.refuse_quarantined(manifest)
-        except CacheError as error:
-            if error.reason is Reason.CACHE_UNAVAILABLE:
-                raise
-            state = State.QUARANTINED if error.reason is Reason.QUARANTINED else State.UNREADABLE
-            return replace(summary, state=state, message=str(error))
-        return summary
-
-
-def _traits(manifest: Manifest) -> dict[str, str]:
-    if not manifest.commit:
-        return traits(manifest.inputs)
-    revision = manifest.inputs.get("revision")
-    return ({"revision": str(revision)} if revision else {}) | {"commit": manifest.commit}
 
 
 class ServiceAdmin:
@@ -119,9 +109,12 @@ class ServiceAdmin:
     def store(self, namespace: str) -> Store:
         return ServiceStore(self._client, namespace, _ANSWER_SECONDS)
 
-    def entries(self, namespace: str | None) -> list[Summary]:
-        answer = self._client.call("GET", _path(namespace, "entries"), None, _LISTING_SECONDS)
-        return _read(_Listing, answer).entries
+    def entries(
+        self, namespace: str | None, prefix: str = "", by_index: bool = False
+    ) -> list[Summary]:
+        path = _path(namespace, "entries?" + urlencode({"prefix": prefix, "by_index": by_index}))
+        found = _read(_Listing, self._client.call("GET", path, None, _LISTING_SECONDS)).entries
+        return [entry for entry in found if entry.id.startswith(prefix)]  # an older one gives all
 
     def remove(self, namespace: str, entry_id: str) -> None:
         path = f"namespaces/{namespace}/entries/{entry_id}"

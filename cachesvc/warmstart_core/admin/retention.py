@@ -5,10 +5,18 @@ docs/reference/format.md gives the order of the steps and why each is safe.
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from warmstart_core.admin import GRACE_SECONDS, Collection, Policy, Removal
-from warmstart_core.admin.inventory import Found, Inventory, Place, take_inventory
+from warmstart_core.admin.inventory import (
+    READERS,
+    Found,
+    Inventory,
+    Place,
+    charged_sizes,
+    find_entries,
+)
 from warmstart_core.formats import layout
 from warmstart_core.formats.manifest import holds_weights
 from warmstart_core.formats.report import now
@@ -29,36 +37,39 @@ class Collector:
         bucket: Bucket,
         store: Callable[[str], BucketStore],
         forget: Callable[[str, str], None],
+        inventory: Callable[[str | None], Inventory],
     ) -> None:
         """`forget` takes a namespace's launch key out of the index."""
         self._bucket, self._store, self._forget = bucket, store, forget
+        self._inventory = inventory
 
     def collect(self, policy: Policy, dry_run: bool, namespace: str | None) -> Collection:
         idle_before = _idle_before(policy)
-        found = take_inventory(self._bucket, namespace)
+        found = self._inventory(namespace)
         doomed, swept = _doomed(found, policy, idle_before), Swept()
         if not dry_run:
             found, doomed = self._remove(found, doomed, idle_before)
             swept = self._sweep(found, idle_before)
-        kept = [entry for place, entry in found.entries.items() if place not in doomed]
-        size = sum(entry.size for entry in kept) + swept.hidden_bytes
+        sizes = charged_sizes(found.entries.values())
+        kept = {place: size for place, size in sizes.items() if place not in doomed}
         return Collection(
             _removals(found, doomed),
             len(kept),
-            size,
+            sum(kept.values()) + swept.hidden_bytes,
             warnings=[*swept.warnings],
-            kept_weights_bytes=sum(entry.size for entry in kept if holds_weights(entry.id)),
+            kept_weights_bytes=sum(kept[place] for place in kept if holds_weights(place[1])),
         )
 
     def free(self, namespace: str, size: int, policy: Policy, of_weights: bool) -> list[Removal]:
         """As retention would, but in one namespace's budget and until that many bytes are gone."""
         idle_before = _idle_before(policy)
-        found = take_inventory(self._bucket, namespace)
+        found = self._inventory(namespace)
+        sizes = charged_sizes(found.entries.values())
         doomed = _doomed(found, Policy(max_size=1, weights_max_size=1), idle_before)
         needed = {}
         for place in sorted(doomed, key=lambda place: doomed[place] == "size"):
             if size > 0 and holds_weights(place[1]) == of_weights:
-                needed[place], size = doomed[place], size - found.entries[place].size
+                needed[place], size = doomed[place], size - sizes[place]
         # Nothing goes for an upload that would be refused all the same.
         return _removals(*self._remove(found, needed, idle_before)) if size <= 0 else []
 
@@ -67,13 +78,10 @@ class Collector:
     ) -> tuple[Inventory, dict[Place, str]]:
         keys = {place: found.entries[place].launch_key for place in doomed}
         found = self._unlink_all(found, doomed, idle_before)
-        removed = {
-            place: why
-            for place, why in doomed.items()
-            if (entry := found.entries.get(place))
-            and not entry.launch_key
-            and self.delete(*place, unless_used_since=idle_before)
-        }
+        free = [p for p in doomed if (entry := found.entries.get(p)) and not entry.launch_key]
+        with ThreadPoolExecutor(READERS) as pool:
+            gone = pool.map(lambda one: self.delete(one[0], one[1], idle_before), free)
+            removed = {p: doomed[p] for p, is_gone in zip(free, gone, strict=True) if is_gone}
         for (namespace, entry_id), why in removed.items():
             if launch_key := keys[namespace, entry_id]:
                 note = f"entry {entry_id[:12]} expired at {now()}, as {_CAUSES[why]}"
@@ -94,9 +102,22 @@ class Collector:
                 entry.add(part, listed)
             if unless_used_since is not None and entry.last_used >= unless_used_since:
                 return False
-            for part in sorted(parts, key=lambda part: part != layout.MANIFEST):
-                self._bucket.delete(folder + part)
+            loans = self._store(namespace).loans
+            lenders = set(loans.homes(entry_id).values()) if layout.HOMES in parts else set()
+            unneeded = parts.keys() - loans.needed(entry_id, parts) - {layout.MANIFEST}
+            if layout.MANIFEST in parts:
+                self._bucket.delete(folder + layout.MANIFEST)
+            self._bucket.delete(*(folder + part for part in sorted(unneeded)))
+            for lender in lenders:
+                self._end_loan(namespace, lender, entry_id)
         return True
+
+    def _end_loan(self, namespace: str, lender: str, borrower: str) -> None:
+        for entry in find_entries(self._bucket, namespace, f"{lender}/"):
+            if entry.only_lends:
+                self.delete(namespace, lender)
+            else:
+                self._bucket.delete(self._store(namespace).loans.note(lender, borrower))
 
     def discard_upload(self, namespace: str, entry_id: str) -> None:
         """Of an entry that was refused. One that has been published is left alone."""
@@ -117,10 +138,10 @@ class Collector:
                 unlinked[entry.namespace, entry.launch_key] = entry.id
         if not unlinked:
             return found
-        for key, entry_id in unlinked.items():
-            self.unlink(*key, entry_id)
+        with ThreadPoolExecutor(READERS) as pool:
+            list(pool.map(lambda key: self.unlink(key[0], key[1], unlinked[key]), unlinked))
         time.sleep(_SETTLE_SECONDS)
-        found = take_inventory(self._bucket, found.namespace)
+        found = self._inventory(found.namespace)
         self._relink(found, unlinked, idle_before)
         return found
 
@@ -151,14 +172,14 @@ class Collector:
                 (found.verdicts, time.time() - CLOSED_SECONDS - QUARANTINE_SECONDS),
                 (found.expiries, time.time() - _EXPIRY_SECONDS),
             ):
-                for note in notes:
-                    if note.modified < before:
-                        self._bucket.delete(note.name)
-            for (namespace, graph_signature), hint in found.graphs.items():
-                if hint.modified < idle_before:
-                    launch_key = self._store(namespace).key_of_graph(graph_signature)
-                    if (namespace, launch_key) not in current:
-                        self._bucket.delete(hint.name)
+                self._bucket.delete(*(note.name for note in notes if note.modified < before))
+            hints = (
+                hint.name
+                for (namespace, _), hint in found.graphs.items()
+                if hint.modified < idle_before
+                and (namespace, found.hinted_key(hint)) not in current
+            )
+            self._bucket.delete(*hints)
             below = f"{found.namespace}/" if found.namespace else ""
             return self._bucket.sweep(layout.ROOT + below, idle_before)
 
@@ -168,7 +189,8 @@ def _idle_before(policy: Policy) -> float:
 
 
 def _removals(found: Inventory, doomed: dict[Place, str]) -> list[Removal]:
-    return [Removal(*place, found.entries[place].size, why) for place, why in doomed.items()]
+    sizes = charged_sizes(found.entries.values())
+    return [Removal(*place, sizes.get(place, 0), why) for place, why in doomed.items()]
 
 
 def _is_awaited(entry: Found) -> bool:
@@ -181,18 +203,18 @@ def _doomed(found: Inventory, policy: Policy, idle_before: float) -> dict[Place,
     doomed, moment = {}, time.time()
     # Two budgets, or one model's weights would evict every compiled entry.
     limits, sizes = {False: policy.max_size, True: policy.weights_max_size}, {False: 0, True: 0}
-    for entry in found.entries.values():
-        sizes[holds_weights(entry.id)] += (
-            entry.size if entry.launch_key or _is_awaited(entry) else 0
-        )
+    charged = charged_sizes(found.entries.values())
+    for place, size in charged.items():
+        if (entry := found.entries[place]).launch_key or _is_awaited(entry):
+            sizes[holds_weights(entry.id)] += size
     for place, entry in sorted(found.entries.items(), key=lambda item: item[1].last_used):
         budget = holds_weights(entry.id)
-        if entry.pinned or entry.last_used >= idle_before:
+        if entry.pinned or entry.last_used >= idle_before or place not in charged:
             continue
         if not (entry.launch_key or _is_awaited(entry)):
             doomed[place] = "superseded" if entry.published else "abandoned"
         elif policy.max_age and moment - entry.last_used > policy.max_age:
-            doomed[place], sizes[budget] = "age", sizes[budget] - entry.size
+            doomed[place], sizes[budget] = "age", sizes[budget] - charged[place]
         elif (limit := limits[budget]) and sizes[budget] > limit:
-            doomed[place], sizes[budget] = "size", sizes[budget] - entry.size
+            doomed[place], sizes[budget] = "size", sizes[budget] - charged[place]
     return doomed

@@ -28,21 +28,28 @@ def _program_changes(old: Inputs, new: Inputs) -> list[str]:
     """Its key has neither a model nor flags."""
     if not (is_program(old) and is_program(new)):
         return ["one is a server and the other a program"]
-    paths = {leaf.path for leaf in _differences(old, new)}
+    paths = differing_paths(old, new)
     if paths & {("model", "name"), ("arguments", "code")}:
         return ["the script differs"]
     return ["the script's arguments differ"] if ("arguments", "words") in paths else []
 
 
 def distance(old: Inputs, new: Inputs) -> tuple[bool, int, int]:
+    return distance_of(differing_paths(old, new))
+
+
+def differing_paths(old: Inputs, new: Inputs) -> set[tuple[str, ...]]:
+    return {leaf.path for leaf in _differences(old, new)}
+
+
+def distance_of(paths: set[tuple[str, ...]]) -> tuple[bool, int, int]:
     """A new image changes dozens of packages, yet is nearer than another model."""
-    paths = [leaf.path for leaf in _differences(old, new)]
     return ("model", "name") in paths, len({path[0] for path in paths}), len(paths)
 
 
 def differing(old: Inputs, new: Inputs) -> list[str]:
     """The dotted path of each input that differs, such as `variables.CUDA_HOME`."""
-    return sorted(".".join(leaf.path) for leaf in _differences(old, new))
+    return sorted(map(".".join, differing_paths(old, new)))
 
 
 def traits(inputs: Inputs) -> dict[str, str]:

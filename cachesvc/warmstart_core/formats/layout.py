@@ -6,12 +6,15 @@ from warmstart_core.formats.manifest import ENTRY_ID, NAMESPACE, SHA256
 
 ROOT = "v1/"
 PINS = f"{ROOT}_pins/"  # no namespace has an underscore
+RETENTION_LEASE = f"{ROOT}_retention/lease"
 
 MANIFEST = "manifest.json"
 MANIFEST_SIGNATURE = "signature"
 USED = "used"
 PROGRESS = "progress"
 SUCCEEDS = "succeeds"
+HOMES = "homes"
+LENT = "lent/"
 
 HOLDER = re.compile(r"[0-9a-f]{32}")
 POD_UID = re.compile(r"[0-9a-f-]{36}")
@@ -29,7 +32,9 @@ CLAIM = re.compile(f"{_IN_NAMESPACE}/claims/(?P<holder>{HOLDER.pattern})-(?P<key
 
 def is_ours(name: str) -> bool:
     patterns = (POINTER, GRAPH, ENTRY_PART, VERDICT, EXPIRY, LEASE, REPORT, CLAIM)
-    return name.startswith(PINS) or any(pattern.fullmatch(name) for pattern in patterns)
+    return name.startswith((PINS, RETENTION_LEASE)) or any(
+        pattern.fullmatch(name) for pattern in patterns
+    )
 
 
 def pointer(namespace: str, launch_key: str) -> str:
@@ -56,8 +61,12 @@ def graph(namespace: str, graph_signature: str) -> str:
     return f"{ROOT}{namespace}/graphs/{graph_signature}"
 
 
+def entries(namespace: str) -> str:
+    return f"{ROOT}{namespace}/entries/"
+
+
 def in_entry(namespace: str, entry_id: str, part: str = "") -> str:
-    return f"{ROOT}{namespace}/entries/{entry_id}/{part}"
+    return f"{entries(namespace)}{entry_id}/{part}"
 
 
 def blob(sha256: str) -> str:
@@ -68,5 +77,9 @@ def report(namespace: str, pod_uid: str) -> str:
     return f"{ROOT}{namespace}/reports/{pod_uid}"
 
 
+def claims(namespace: str) -> str:
+    return f"{ROOT}{namespace}/claims/"
+
+
 def claim(namespace: str, holder: str, launch_key: str) -> str:
-    return f"{ROOT}{namespace}/claims/{holder}-{launch_key}"
+    return f"{claims(namespace)}{holder}-{launch_key}"

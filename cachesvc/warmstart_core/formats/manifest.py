@@ -112,7 +112,7 @@ class Manifest:
     cold_phases: dict[str, Any] = field(default_factory=dict)  # of the start that first compiled
     weights: str = ""  # a fingerprint of those that gave the answers
     origins: list[Origin] = field(default_factory=list)  # whose files it holds; see `lineage`
-    parent: str = ""  # the entry that it adds to, whose blobs the store copies
+    parent: str = ""  # the entry that it adds to, whose blobs it shares
     has_verified_part: bool = False  # it adds graphs to a verified entry
     repairs: str = ""  # an entry that its publisher found damaged
     awaits_check: bool = False  # its prewarm left the `restored` check to the first pod

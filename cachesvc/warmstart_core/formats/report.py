@@ -1,7 +1,7 @@
 """The report of a start: what happened and why. docs/reference/reports.md specifies it."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -16,6 +16,8 @@ from warmstart_core.util.records import from_json
 VERSION = 1
 WEIGHTS_SOURCES = ("cache", "disk", "hub")
 MAX_REPORT_BYTES = 1 << 20  # a real one is about 15 kB
+_MOST_SECONDS = 4 * 3600
+_DEEPEST = 32
 
 
 class Outcome(StrEnum):
@@ -86,9 +88,31 @@ class Report:
         report.phases, report.pod_phases = map(checked_phases, (report.phases, report.pod_phases))
         if not all(0 <= n < 1 << 60 for one in report.weights for n in one.bytes_from.values()):
             raise ValueError("a size of its weights is out of range")
-        if datetime.fromisoformat(report.time).tzinfo is None:
+        if (moment := datetime.fromisoformat(report.time)).tzinfo is None:
             raise ValueError("its time has no zone")
+        if moment > datetime.now(UTC):  # by a clock that is ahead, or a pod that lies
+            report.time = now()
+        if _depth(report.inputs) > _DEEPEST:
+            raise ValueError("its inputs are nested too deeply")
         return report
+
+    def within_bounds(self) -> "Report":
+        """So that one pod's claim cannot outweigh a fleet's figures."""
+
+        def bounded(seconds: float | None) -> float | None:
+            return seconds and min(seconds, _MOST_SECONDS)
+
+        def of_phases(phases: dict[str, float]) -> dict[str, float]:
+            share = _MOST_SECONDS / max(sum(phases.values()), _MOST_SECONDS)
+            return {name: seconds * share for name, seconds in phases.items()}
+
+        return replace(
+            self,
+            ready_seconds=bounded(self.ready_seconds),
+            saved_seconds=bounded(self.saved_seconds),
+            phases=of_phases(self.phases),
+            pod_phases=of_phases(self.pod_phases),
+        )
 
     @property
     def total_seconds(self) -> float:
@@ -115,6 +139,18 @@ class Report:
                 write_json(path, self.document())
             except OSError as error:
                 say(f"cannot write the report {path}: {cause(error)}")
+
+
+def _depth(value: object) -> int:
+    depth, level = 0, [value]
+    while level := [
+        inner
+        for one in level
+        if isinstance(one, dict | list)
+        for inner in (one.values() if isinstance(one, dict) else one)
+    ]:
+        depth += 1
+    return depth
 
 
 def clear_report(path: Path) -> None:

@@ -12,8 +12,13 @@ from warmstart_core.util.files import Readable
 
 class Listed(NamedTuple):
     name: str
-    size: int
+    size: int  # of a file with several names, this name's share
     modified: float
+    tag: str = ""  # with `modified`, it changes whenever the content does
+
+    @property
+    def version(self) -> str:
+        return f"{self.tag}@{self.modified}"
 
 
 class Swept(NamedTuple):
@@ -31,14 +36,17 @@ class Bucket(Protocol):
     def put(self, name: str, content: Readable) -> None:
         """The object appears whole, or not at all if `content` raises."""
 
-    def copy(self, source: str, name: str) -> None:
-        """Within the bucket, and whole or not at all."""
+    def link(self, source: str, name: str) -> bool:
+        """Give an object a second name, if that takes no room."""
+
+    def folders(self, folder: str) -> Iterator[str]:
+        """The names of those directly in it."""
 
     def list(self, prefix: str) -> Iterator[Listed]:
         """The objects whose names begin so, at any depth."""
 
-    def delete(self, name: str) -> None:
-        """A missing object is no error."""
+    def delete(self, *names: str) -> None:
+        """In any order. A missing object is no error."""
 
     def sweep(self, folder: str, before: float) -> Swept:
         """Drop old versions, and what is left of puts that have not moved since then."""

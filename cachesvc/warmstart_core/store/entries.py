@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from warmstart_core import legacy
 from warmstart_core.formats import layout
@@ -13,7 +13,8 @@ from warmstart_core.formats.weights import of_commit
 from warmstart_core.store import BlobUrls
 from warmstart_core.store.bucket import Bucket, reaching, read_small, read_word, write_small
 from warmstart_core.store.lease import take_lease
-from warmstart_core.store.nearest import nearest_key
+from warmstart_core.store.loans import Homes, Loans
+from warmstart_core.store.nearest import nearest_key, newest_keys
 from warmstart_core.store.pointers import Pointers
 from warmstart_core.store.verdicts import Verdicts
 from warmstart_core.util.deadline import thread_pool
@@ -22,6 +23,8 @@ from warmstart_core.util.errors import CacheError, Reason
 from warmstart_core.util.files import Readable
 
 _WRITERS = 8
+
+T = TypeVar("T")
 
 
 class Signer(Protocol):
@@ -35,6 +38,7 @@ class BucketStore:
     def __init__(self, bucket: Bucket, namespace: str, signer: Signer | None = None) -> None:
         self._bucket, self._namespace, self._signer = bucket, namespace, signer
         self.pointers, self.verdicts = Pointers(bucket, namespace), Verdicts(bucket, namespace)
+        self.loans = Loans(bucket, namespace)
 
     def lookup(self, launch_key: str) -> Manifest:
         return self._current(launch_key)
@@ -66,7 +70,8 @@ class BucketStore:
         def inputs_of(launch_key: str) -> dict[str, Any]:
             return self._current(launch_key).inputs  # not lookup, which may count as a use
 
-        launch_key, alike = nearest_key(self._bucket, self._namespace, inputs, inputs_of)
+        candidates = newest_keys(self._bucket, self._namespace, lambda key, _: inputs_of(key))
+        launch_key, alike = nearest_key(self._namespace, inputs, candidates)
         return self._current(launch_key), alike
 
     def key_of_graph(self, graph_signature: str) -> str | None:
@@ -78,24 +83,36 @@ class BucketStore:
         data = self._read(entry_id, layout.MANIFEST)
         if data is None:
             raise CacheError(Reason.CORRUPT_ENTRY, f"entry {entry_id} has no manifest")
-        manifest = Manifest.decode(data)
+        manifest = self.decode(data)
         if (manifest.namespace, manifest.id) != (self._namespace, entry_id):
             raise _misplaced(entry_id)
         if self._signer:
             self._signer.check(manifest, self._read(entry_id, layout.MANIFEST_SIGNATURE))
         return manifest
 
+    def decode(self, data: bytes) -> Manifest:
+        return Manifest.decode(data)
+
+    def homes(self, entry_id: str) -> Homes:
+        return self.loans.homes(entry_id)
+
     def blob_size(self, entry_id: str, sha256: str) -> int:
+        return self._at_home(entry_id, sha256, self._bucket.size)
+
+    def _at_home(self, entry_id: str, sha256: str, use: Callable[[str], T]) -> T:
         with self._reaching_blob(sha256):
-            return self._bucket.size(self._name(entry_id, layout.blob(sha256)))
+            try:
+                return use(self._name(entry_id, layout.blob(sha256)))
+            except FileNotFoundError:
+                if not (home := self.homes(entry_id).get(sha256)):
+                    raise
+                return use(self._name(home, layout.blob(sha256)))
 
     @contextmanager
     def open_blob(
         self, entry_id: str, sha256: str, followers: Sequence[str] = ()
     ) -> Iterator[Readable]:
-        with self._reaching_blob(sha256):
-            opened = self._bucket.open(self._name(entry_id, layout.blob(sha256)))
-        with opened as content:
+        with self._at_home(entry_id, sha256, self._bucket.open) as content:
             yield content
 
     def blob_urls(self, entry_id: str, digests: Sequence[str], afresh: bool) -> BlobUrls:
@@ -118,9 +135,9 @@ class BucketStore:
         Manifest.decode(manifest.encode())  # or it would publish what nobody can read
         seen = self.pointers.verified(manifest.launch_key)  # first: a later one must win
         self._check_welcome(manifest)
-        self._copy_from_parent(manifest)
+        homes = self._take_from_parent(manifest)
         with thread_pool(_WRITERS) as pool:  # weights have thousands
-            list(pool.map(partial(self._check_size, manifest.id), manifest.blobs))
+            list(pool.map(partial(self._check_size, manifest.id, homes), manifest.blobs))
         data = manifest.encode()
         if self._read(manifest.id, layout.MANIFEST) not in (None, data):
             raise CacheError(Reason.CORRUPT_ENTRY, f"entry {manifest.id} exists and cannot change")
@@ -138,33 +155,35 @@ class BucketStore:
         with thread_pool(_WRITERS) as pool:  # a vision tower has dozens on each rank
             list(pool.map(lambda name: write_small(self._bucket, name, hint), names))
 
-    def _check_size(self, entry_id: str, blob: Blob) -> None:
-        if (size := self.blob_size(entry_id, blob.sha256)) != blob.size:
+    def _check_size(self, entry_id: str, homes: Homes, blob: Blob) -> None:
+        if (size := self.blob_size(homes.get(blob.sha256, entry_id), blob.sha256)) != blob.size:
             message = f"blob {blob.sha256[:12]} has {size} bytes, not {blob.size}"
             raise CacheError(Reason.CORRUPT_ENTRY, message)
 
-    def inherited(self, manifest: Manifest) -> list[Blob]:
-        """The blobs that a commit would copy from the entry's parent."""
+    def _take_from_parent(self, manifest: Manifest) -> Homes:
+        """The blobs that were not uploaded. Those that cannot be linked are borrowed."""
         if not manifest.parent:
-            return []
-        folder = self._name(manifest.id, "")
+            return {}
+        folder, parents, homes = self._name(manifest.id, ""), self.loans.homes(manifest.parent), {}
         with reaching(self._bucket):
             present = {one.name.removeprefix(folder) for one in self._bucket.list(folder)}
-        return [blob for blob in manifest.blobs if layout.blob(blob.sha256) not in present]
-
-    def _copy_from_parent(self, manifest: Manifest) -> None:
-        def copy(blob: Blob) -> None:
-            part = layout.blob(blob.sha256)
-            with self._reaching_blob(blob.sha256):
-                self._bucket.copy(self._name(manifest.parent, part), self._name(manifest.id, part))
-
-        if blobs := self.inherited(manifest):
-            with thread_pool(_WRITERS) as pool:
-                list(pool.map(copy, blobs))
-            is_addition = not holds_weights(manifest.id)  # whose parent is another commit's
-            if is_addition and self.pointers.current(manifest.launch_key) != manifest.parent:
-                message = f"entry {manifest.parent} was replaced while it was being added to"
-                raise CacheError(Reason.NO_ENTRY, message)
+            lacking = [
+                one.sha256 for one in manifest.blobs if layout.blob(one.sha256) not in present
+            ]
+            for sha256 in dict.fromkeys(lacking):
+                home, part = parents.get(sha256, manifest.parent), layout.blob(sha256)
+                if not self._bucket.link(self._name(home, part), folder + part):
+                    homes[sha256] = home
+        is_addition = lacking and not holds_weights(manifest.id)  # whose parent is another commit's
+        if is_addition and self.pointers.current(manifest.launch_key) not in (
+            manifest.parent,
+            manifest.id,
+        ):
+            message = f"entry {manifest.parent} was replaced while it was being added to"
+            raise CacheError(Reason.NO_ENTRY, message)
+        if homes and self._read(manifest.id, layout.MANIFEST) is None:  # or it cannot change
+            self.loans.borrow(manifest.id, homes)
+        return homes
 
     def _check_welcome(self, manifest: Manifest) -> None:
         if manifest.by_serving_pod:

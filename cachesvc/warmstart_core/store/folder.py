@@ -59,11 +59,16 @@ class Folder:
             self._share(file.fileno(), _READING)
             file.writelines(chunks(content))
 
-    def copy(self, source: str, name: str) -> None:
+    def link(self, source: str, name: str) -> bool:
         self._make_folders(name)
         try:
             os.link(self.root / source, self.root / name)  # objects never change in place
         except OSError:  # it is another user's, or the file system has no links
+            return False
+        return True
+
+    def copy(self, source: str, name: str) -> None:
+        if not self.link(source, name):
             with self.open(source) as content:
                 self.put(name, content)
 
@@ -89,22 +94,28 @@ class Folder:
             with suppress(OSError):
                 os.chmod(made, stat.S_IMODE(os.stat(made).st_mode) & ~_SHARED)
 
+    def folders(self, folder: str) -> Iterator[str]:
+        return iter(next(os.walk(self.root / folder, onerror=_unless_missing), ("", [], []))[1])
+
     def list(self, prefix: str) -> Iterator[Listed]:
         """A put that is under way shows too, which keeps its entry from passing for abandoned."""
         folder = prefix.rpartition("/")[0]
-        for parent, _, names in os.walk(self.root / folder, onerror=_unless_missing):
+        for parent, inner, names in os.walk(self.root / folder, onerror=_unless_missing):
             inside = os.path.relpath(parent, self.root)
+            inner[:] = [name for name in inner if f"{inside}/{name}".startswith(prefix)]
             for name in (name for name in names if f"{inside}/{name}".startswith(prefix)):
                 with suppress(FileNotFoundError):
                     status = os.lstat(f"{parent}/{name}")
-                    yield Listed(f"{inside}/{name}", status.st_size, status.st_mtime)
+                    share = status.st_size // max(status.st_nlink, 1)
+                    yield Listed(f"{inside}/{name}", share, status.st_mtime, str(status.st_ino))
 
-    def delete(self, name: str) -> None:
-        (self.root / name).unlink(missing_ok=True)
-        with suppress(OSError):  # not empty yet
-            while layout.ENTRY_PART.fullmatch(name):
-                name = name.rpartition("/")[0]
-                (self.root / name).rmdir()
+    def delete(self, *names: str) -> None:
+        for name in names:
+            (self.root / name).unlink(missing_ok=True)
+            with suppress(OSError):  # not empty yet
+                while layout.ENTRY_PART.fullmatch(name):
+                    name = name.rpartition("/")[0]
+                    (self.root / name).rmdir()
 
     def sweep(self, folder: str, before: float) -> Swept:
         for found in self.list(folder):

@@ -5,42 +5,46 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from warmstart_core.formats import layout
-from warmstart_core.formats.key_diff import Inputs, differing, distance
+from warmstart_core.formats.key_diff import Inputs, differing_paths, distance_of
 from warmstart_core.store.bucket import Bucket, reaching
 from warmstart_core.util.deadline import thread_pool
 from warmstart_core.util.errors import CacheError, Reason
 
-_CANDIDATES = 200
+CANDIDATES = 200
 _READERS = 8
 
 
-def nearest_key(
-    bucket: Bucket, namespace: str, inputs: Inputs, inputs_of: Callable[[str], Inputs]
-) -> tuple[str, int]:
-    """Among the keys published last; of equally near ones, the newest.
-
-    With it comes the number of keys that differ from `inputs` in just the same places.
-    """
+def newest_keys(
+    bucket: Bucket, namespace: str, inputs_of: Callable[[str, str], Inputs]
+) -> dict[str, Inputs]:
+    """Those published last, with their inputs. `inputs_of` is also given the key's version."""
     with reaching(bucket):
         listed = bucket.list(layout.pointer(namespace, ""))
         pointers = (one for one in listed if layout.POINTER.fullmatch(one.name))
-        newest = heapq.nlargest(_CANDIDATES, pointers, key=lambda one: one.modified)
+        newest = heapq.nlargest(CANDIDATES, pointers, key=lambda one: one.modified)
+    keys = {one.name.rpartition("/")[2]: one.version for one in newest}
 
-    def measure(pointer: str) -> tuple[tuple[int, ...], str, list[str]] | None:
-        launch_key = pointer.rpartition("/")[2]
-        with suppress(RecursionError):
-            try:
-                other = inputs_of(launch_key)
-                if other.get("holds") == inputs.get("holds"):  # weights explain no launch
-                    return distance(other, inputs), launch_key, differing(other, inputs)
-            except CacheError as error:
-                if error.reason is Reason.CACHE_UNAVAILABLE:
-                    raise
-        return None
+    def read(launch_key: str) -> Inputs | None:
+        try:
+            return inputs_of(launch_key, keys[launch_key])
+        except CacheError as error:
+            if error.reason is Reason.CACHE_UNAVAILABLE:
+                raise
+            return None
 
     with thread_pool(_READERS) as pool:
-        measured = list(filter(None, pool.map(measure, (one.name for one in newest))))
+        found = zip(keys, pool.map(read, keys), strict=True)
+        return {key: inputs for key, inputs in found if inputs is not None}
+
+
+def nearest_key(namespace: str, inputs: Inputs, candidates: dict[str, Inputs]) -> tuple[str, int]:
+    """Of equally near ones, the first. With it, how many differ in just the same places."""
+    measured = {}
+    for launch_key, other in candidates.items():
+        if other.get("holds") == inputs.get("holds"):  # weights explain no launch
+            with suppress(RecursionError):
+                measured[launch_key] = differing_paths(other, inputs)
     if not measured:
         raise CacheError(Reason.NO_ENTRY, f"the namespace {namespace} has no entries")
-    _, launch_key, places = min(measured, key=lambda one: one[0])
-    return launch_key, sum(one[2] == places for one in measured)
+    best = min(measured, key=lambda launch_key: distance_of(measured[launch_key]))
+    return best, sum(paths == measured[best] for paths in measured.values())

@@ -14,7 +14,7 @@ from warmstart_core.util.files import Readable
 from warmstart_core.util.records import from_json
 
 HOLDER_HEADER = "Warmstart-Holder"
-_COMMIT_SECONDS = 600  # the service may have to copy the parent's blobs
+_COMMIT_SECONDS = 600  # the service checks each of up to 10,000 blobs
 
 
 class ServiceStore:

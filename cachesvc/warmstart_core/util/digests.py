@@ -23,6 +23,8 @@ def digest(value: object) -> str:
 
 def differences(old: Any, new: Any, path: tuple[str, ...] = ()) -> list[Difference]:
     """Each leaf that differs, in the documents' order. A missing field counts as null."""
+    if type(old) is str and old == new:  # most leaves, and a search compares thousands
+        return []
     if isinstance(old, dict | None) and isinstance(new, dict | None):
         before, after = old or {}, new or {}
         found = [

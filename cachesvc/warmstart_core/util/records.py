@@ -16,9 +16,9 @@ def from_json(record: type[T], document: object) -> T:
 
 
 def _read(kind: Any, value: Any, name: str) -> Any:
-    if kind is Any:
+    if kind is Any or kind is type(value) in (str, int, bool):
         return value
-    origin, inner = get_origin(kind) or kind, get_args(kind)
+    origin, inner = _parts(kind)
     if origin is UnionType:  # only ever `X | None`
         return None if value is None else _read(inner[0], value, name)
     if issubclass(origin, Enum):
@@ -32,6 +32,11 @@ def _read(kind: Any, value: Any, name: str) -> Any:
     if origin is dict:
         return {key: _read(inner[1], item, name) for key, item in value.items()}
     return value
+
+
+@cache
+def _parts(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(kind) or kind, get_args(kind)
 
 
 def _record(record: Any, document: dict[str, Any]) -> Any:

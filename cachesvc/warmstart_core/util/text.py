@@ -12,4 +12,6 @@ def table(rows: Iterable[Sequence[object]]) -> str:
 def printable(value: object) -> str:
     """Any pod can name its model, and must not steer an administrator's terminal."""
     text = "-" if value is None else str(value)
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

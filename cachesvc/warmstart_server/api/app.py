@@ -11,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import ClientDisconnect
 
 from warmstart_core.util.errors import CacheError, Reason
+from warmstart_server.api.work import shared
 from warmstart_server.backends.kube import KubeError
 from warmstart_server.catalog import Catalog
 from warmstart_server.metrics import Metrics
@@ -62,8 +63,8 @@ def create_app(
         return PlainTextResponse("ok\n")
 
     @app.get("/readyz")
-    def ready() -> Response:
-        catalog.probe()
+    async def ready(request: Request) -> Response:
+        await shared(request, None, catalog.probe)
         if catalog.last_upload_failed:  # still ready, or a full volume would end the hits too
             return PlainTextResponse("reading only: the store failed the last upload\n")
         return PlainTextResponse("ok\n")

@@ -1,6 +1,7 @@
 """The routes that agents use. docs/reference/api.md lists them."""
 
 import logging
+from functools import partial
 from typing import Annotated
 
 from anyio import to_thread
@@ -31,6 +32,7 @@ from warmstart_server.api.uploads import (
     model_body,
     small_body,
 )
+from warmstart_server.api.work import alone, shared
 from warmstart_server.catalog import Catalog
 from warmstart_server.catalog.blob_cache import Download, Downloads
 from warmstart_server.catalog.sharing import Sharing
@@ -49,37 +51,55 @@ def reading(
 ) -> APIRouter:
     routes = APIRouter()
 
-    def used(manifest: Manifest, namespace: str, caller: Caller, holder: str | None) -> Response:
+    async def used(
+        manifest: Manifest, namespace: str, caller: Caller, holder: str | None
+    ) -> Response:
         if not may_see(caller, manifest.namespace, manifest.id):
             raise forbidden(Action.READ, namespace)
         usage.note_use(manifest.namespace, manifest.id)
         if holder and caller.may(Action.READ, namespace):
-            is_vouched = caller.may(Action.PUBLISH, namespace)
+            is_vouched = await caller.ask(Action.PUBLISH, namespace)
             is_vouched |= usage.is_first_of(caller.pod_uid, holder)
             for place in {namespace, manifest.namespace}:  # the entry may be a shared one
                 usage.note_holder(place, holder, manifest.launch_key, is_vouched)
         return Response(manifest.encode(), media_type="application/json")
 
     @routes.get(_KEY)
-    def lookup(
-        caller: EntryReader, namespace: Namespace, launch_key: Digest, holder: Holder = None
+    async def lookup(
+        caller: EntryReader,
+        namespace: Namespace,
+        launch_key: Digest,
+        request: Request,
+        holder: Holder = None,
     ) -> Response:
-        return used(sharing.lookup(namespace, launch_key), namespace, caller, holder)
+        found = await shared(request, None, partial(sharing.lookup, namespace, launch_key))
+        return await used(found, namespace, caller, holder)
 
     @routes.get("/namespaces/{namespace}/graphs/{graph_signature}")
-    def find(
-        caller: EntryReader, namespace: Namespace, graph_signature: Digest, holder: Holder = None
+    async def find(
+        caller: EntryReader,
+        namespace: Namespace,
+        graph_signature: Digest,
+        request: Request,
+        holder: Holder = None,
     ) -> Response:
-        return used(sharing.find(namespace, graph_signature), namespace, caller, holder)
+        found = await shared(request, None, partial(sharing.find, namespace, graph_signature))
+        return await used(found, namespace, caller, holder)
 
     @routes.get(_KEY + "/rung")
-    def get_rung(_: Reader, namespace: Namespace, launch_key: Digest) -> dict[str, int]:
-        return {"rung": catalog.store(namespace).rung(launch_key)}
+    async def get_rung(
+        _: Reader, namespace: Namespace, launch_key: Digest, request: Request
+    ) -> dict[str, int]:
+        return {"rung": await alone(request, catalog.store(namespace).rung, launch_key)}
 
     @routes.get(ENTRY + "/manifest")
-    def get_manifest(_: EntryReader, namespace: Namespace, entry_id: EntryId) -> Response:
-        manifest = catalog.store(sharing.home_of(namespace, entry_id)).manifest(entry_id)
-        return Response(manifest.encode(), media_type="application/json")
+    async def get_manifest(
+        _: EntryReader, namespace: Namespace, entry_id: EntryId, request: Request
+    ) -> Response:
+        def read() -> Manifest:
+            return catalog.store(sharing.home_of(namespace, entry_id)).manifest(entry_id)
+
+        return Response((await shared(request, None, read)).encode(), media_type="application/json")
 
     @routes.get(ENTRY + "/blobs/{sha256}")
     async def get_blob(
@@ -91,7 +111,7 @@ def reading(
         then: Followers = None,
     ) -> Response:
         if sharing.namespaces:
-            namespace = await to_thread.run_sync(sharing.home_of, namespace, entry_id)
+            namespace = await alone(request, sharing.home_of, namespace, entry_id)
         # A check or an export reads what is really stored, and does not count as a use.
         afresh = request.headers.get("cache-control") == "no-cache"
         skips_copy = afresh or holds_weights(entry_id)  # one model would push out every other copy
@@ -112,7 +132,7 @@ def writing(catalog: Catalog, sharing: Sharing, uploads: Uploads, metrics: Metri
         _: Writer, namespace: Namespace, entry_id: EntryId, sha256: Digest, request: Request
     ) -> None:
         size, body = declared_size(request), VerifiedBody(request.stream(), sha256)
-        with uploads.admit(size):
+        with uploads.admit(namespace, size):
             await to_thread.run_sync(catalog.put_blob, namespace, entry_id, sha256, body, size)
         metrics.blob_bytes.labels("received").inc(size)
 
@@ -131,17 +151,18 @@ def writing(catalog: Catalog, sharing: Sharing, uploads: Uploads, metrics: Metri
             if manifest.is_prewarmed or EAGER in manifest.checks:
                 raise CacheError(Reason.UNTRUSTED, "a serving pod cannot claim a prewarm's checks")
             manifest = manifest.marked(by_serving_pod=True)
-        await to_thread.run_sync(catalog.commit, manifest, holder)
+        await alone(request, catalog.commit, manifest, holder)
 
     @routes.put(ENTRY + "/check", status_code=204)
-    def vouch(_: Voucher, namespace: Namespace, entry_id: EntryId) -> None:
-        catalog.vouch(namespace, entry_id)
+    async def vouch(_: Voucher, namespace: Namespace, entry_id: EntryId, request: Request) -> None:
+        await alone(request, catalog.vouch, namespace, entry_id)
 
     @routes.put(ENTRY + "/quarantine", status_code=204)
     async def quarantine(
         caller: Writer, namespace: Namespace, entry_id: EntryId, request: Request
     ) -> None:
         verdict = (entry_id, await _note(request), _is_serving_pod(caller, namespace))
+        # Also if its client has gone, as a pod that crashes does.
         await to_thread.run_sync(sharing.quarantine, namespace, *verdict)
 
     @routes.put(_KEY + "/quarantine", status_code=204)
@@ -157,16 +178,16 @@ def writing(catalog: Catalog, sharing: Sharing, uploads: Uploads, metrics: Metri
     ) -> dict[str, bool]:
         asked = await model_body(request, _Lease)
         if asked.seconds and _is_serving_pod(caller, namespace):  # before it packs and uploads
-            await to_thread.run_sync(catalog.store(namespace).check_open_to_pods, launch_key)
+            await alone(request, catalog.store(namespace).check_open_to_pods, launch_key)
         place = (namespace, launch_key, asked.publisher, asked.seconds)
-        return {"granted": await to_thread.run_sync(catalog.lease, *place)}
+        return {"granted": await alone(request, catalog.lease, *place)}
 
     @routes.put(_KEY + "/rung", status_code=204)
     async def set_rung(
         _: Writer, namespace: Namespace, launch_key: Digest, request: Request
     ) -> None:
         asked = await model_body(request, _Rung)
-        await to_thread.run_sync(catalog.store(namespace).set_rung, launch_key, asked.rung)
+        await alone(request, catalog.store(namespace).set_rung, launch_key, asked.rung)
 
     return routes
 

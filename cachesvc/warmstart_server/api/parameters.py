@@ -27,13 +27,13 @@ ENTRY = ENTRIES + "/{entry_id}"
 def _needs(action: Action, *, or_shared: bool = False) -> Any:
     """In the path's namespace or, if it has none, in all."""
 
-    def check(request: Request) -> Caller:
+    async def check(request: Request) -> Caller:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         authenticator: Authenticator = request.app.state.authenticator
-        caller = authenticator.identify(token.strip() if scheme.lower() == "bearer" else "")
+        caller = await authenticator.identify(token.strip() if scheme.lower() == "bearer" else "")
         namespace = request.path_params.get("namespace")
         is_open = or_shared and caller.namespace and namespace in request.app.state.shared
-        if not (is_open or caller.may(action, namespace)):
+        if not (is_open or await caller.ask(action, namespace)):
             raise forbidden(action, namespace)
         if is_open and not may_see(caller, namespace, request.path_params.get("entry_id", "")):
             raise forbidden(action, namespace)

@@ -2,14 +2,18 @@
 
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import cache, partial
+from typing import Annotated, Any, TypeVar
 
-from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
 
+from warmstart_core.admin.inventory import claims
 from warmstart_core.formats import layout
+from warmstart_core.formats.manifest import Manifest
 from warmstart_core.formats.report import MAX_REPORT_BYTES, Outcome, Report
-from warmstart_core.store.bucket import Bucket, reaching, read_small, write_small
+from warmstart_core.store.bucket import read_small
+from warmstart_core.util.digests import digest
 from warmstart_core.util.errors import CacheError, Reason, cause
 from warmstart_server.api.parameters import (
     EntryReader,
@@ -21,57 +25,78 @@ from warmstart_server.api.parameters import (
     Writer,
     may_see,
 )
-from warmstart_server.api.uploads import declared_size, small_body
+from warmstart_server.api.uploads import declared_size, model_body, small_body
+from warmstart_server.api.work import alone, shared
 from warmstart_server.catalog import Catalog
+from warmstart_server.catalog.reports import Reports
 from warmstart_server.catalog.sharing import Sharing
 from warmstart_server.metrics.starts import StartMetrics
 from warmstart_server.security.access import Action, RefusalError, forbidden
 
-_SEARCHES = 2  # at once: a crowd that misses must leave the threads to those who hit
+_MOST_HOLDERS = 10_000
 
 T = TypeVar("T")
 
 
-def starts(catalog: Catalog, sharing: Sharing, bucket: Bucket, metrics: StartMetrics) -> APIRouter:
-    routes, searches = APIRouter(prefix="/namespaces/{namespace}"), CapacityLimiter(_SEARCHES)
+class _Holders(BaseModel):
+    holders: Annotated[set[str], Field(max_length=_MOST_HOLDERS)]
+
+
+def starts(catalog: Catalog, sharing: Sharing, metrics: StartMetrics) -> APIRouter:
+    routes, bucket = APIRouter(prefix="/namespaces/{namespace}"), catalog.bucket
+    reports = Reports(bucket, metrics)
 
     @routes.put("/reports", status_code=204)
     async def take_report(caller: Reader, namespace: Namespace, request: Request) -> None:
         report = await _document(request, _of_a_start)
-        # For the operator. The token names the pod, so a reader cannot fill the bucket.
-        if caller.pod_uid:
-            name = layout.report(namespace, caller.pod_uid)
-            await to_thread.run_sync(write_small, bucket, name, report.encode())
-        metrics.count(report)  # last, since the agent sends it again after a failure
+        await alone(request, reports.take, namespace, caller.pod_uid, report)
 
     @routes.get("/reports/{pod_uid}")
-    def give_report(_: ReportReader, namespace: Namespace, pod_uid: PodUid) -> Response:
-        if (data := read_small(bucket, layout.report(namespace, pod_uid))) is None:
+    async def give_report(
+        _: ReportReader, namespace: Namespace, pod_uid: PodUid, request: Request
+    ) -> Response:
+        data = await alone(request, read_small, bucket, layout.report(namespace, pod_uid))
+        if data is None:
             raise CacheError(Reason.NO_ENTRY, f"pod {pod_uid} has sent no report")
         return Response(data, media_type="application/json")
 
+    def keys_of(namespace: str, holders: set[str]) -> dict[str, dict[str, bool]]:
+        has_entry = cache(partial(sharing.has_entry, namespace))
+        found: dict[str, dict[str, bool]] = {holder: {} for holder in holders}
+        for holder, launch_key in claims(bucket, namespace):
+            if holder in holders:
+                found[holder][launch_key] = has_entry(launch_key)
+        return found
+
     @routes.get("/holders/{holder}")
-    def give_keys(_: ReportReader, namespace: Namespace, holder: HolderId) -> dict[str, bool]:
-        with reaching(bucket):
-            listed = list(bucket.list(f"{layout.ROOT}{namespace}/claims/"))
-        claims = filter(None, (layout.CLAIM.fullmatch(one.name) for one in listed))
-        keys = (claim["key"] for claim in claims if claim["holder"] == holder)
-        return {key: sharing.has_entry(namespace, key) for key in keys}
+    async def give_keys(
+        _: ReportReader, namespace: Namespace, holder: HolderId, request: Request
+    ) -> dict[str, bool]:
+        return (await alone(request, keys_of, namespace, {holder}))[holder]
+
+    @routes.post("/holders")
+    async def give_all_keys(
+        _: ReportReader, namespace: Namespace, request: Request
+    ) -> dict[str, dict[str, bool]]:
+        asked = await model_body(request, _Holders)
+        return await alone(request, keys_of, namespace, asked.holders)
 
     @routes.post("/nearest")
     async def nearest(caller: EntryReader, namespace: Namespace, request: Request) -> Response:
         inputs = await _document(request, _inputs)
-        found, alike = await to_thread.run_sync(
-            sharing.nearest, namespace, inputs, limiter=searches
-        )
+
+        def search() -> tuple[Manifest, str]:
+            found, alike = sharing.nearest(namespace, inputs)
+            return found, json.dumps(json.loads(found.encode()) | {"alike": alike})
+
+        found, answer = await shared(request, digest(inputs), search)
         if not may_see(caller, found.namespace, found.id):
             raise forbidden(Action.READ, namespace)
-        answer = json.dumps(json.loads(found.encode()) | {"alike": alike})
         return Response(answer, media_type="application/json")
 
     @routes.put("/probe", status_code=204)
-    def probe(_: Writer, namespace: Namespace) -> None:
-        catalog.store(namespace).try_writing()
+    async def probe(_: Writer, namespace: Namespace, request: Request) -> None:
+        await alone(request, catalog.store(namespace).try_writing)
 
     return routes
 
@@ -98,4 +123,5 @@ def _of_a_start(document: Any) -> Report:
 def _inputs(document: Any) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise ValueError("it is not a JSON object")
+    digest(document)  # which fails on one that is nested too deeply
     return document

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -15,6 +16,7 @@ from warmstart_core.util.errors import CacheError, Reason
 from warmstart_server.security.access import RefusalError
 
 _SILENCE_SECONDS = 30  # a publisher that has vanished must not keep its place
+_FEW = 2
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -23,21 +25,27 @@ class Uploads:
     """Use it from the event loop only."""
 
     def __init__(self, most_bytes: int, most_at_once: int) -> None:
-        self._most_bytes, self._most_at_once, self._running = most_bytes, most_at_once, 0
+        self._most_bytes, self._most_at_once, self._running = (
+            most_bytes,
+            most_at_once,
+            Counter[str](),
+        )
 
     @contextmanager
-    def admit(self, size: int) -> Iterator[None]:
+    def admit(self, namespace: str, size: int) -> Iterator[None]:
         if size > self._most_bytes:
             message = f"a blob of {size} bytes is past --max-blob-size, {self._most_bytes}"
             raise RefusalError(413, Reason.LIMIT_EXCEEDED, message)
-        if self._running >= self._most_at_once:
+        free = self._most_at_once - self._running.total()
+        # The last quarter is for namespaces that have few, so that none can take them all.
+        if free <= (self._most_at_once // 4 if self._running[namespace] >= _FEW else 0):
             message = f"the service is at its limit of {self._most_at_once} uploads, --max-uploads"
             raise RefusalError(429, Reason.LIMIT_EXCEEDED, message)
-        self._running += 1
+        self._running[namespace] += 1
         try:
             yield
         finally:
-            self._running -= 1
+            self._running -= Counter([namespace])
 
 
 def declared_size(request: Request) -> int:

@@ -3,13 +3,13 @@
 from dataclasses import asdict
 from typing import Annotated, Any
 
-from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from warmstart_core.store import MAX_URLS, BlobUrls
 from warmstart_server.api.parameters import ENTRY, EntryId, Namespace, Reader, Sha256, Writer
 from warmstart_server.api.uploads import model_body, small_body
+from warmstart_server.api.work import alone
 from warmstart_server.catalog import Catalog
 from warmstart_server.catalog.presigning import Presigner
 from warmstart_server.catalog.usage import Usage
@@ -36,22 +36,25 @@ def weights(catalog: Catalog, presigner: Presigner | None, usage: Usage) -> APIR
         if presigner is None:
             return asdict(BlobUrls())
         wanted = (namespace, entry_id, asked.blobs, asked.afresh)
-        return asdict(await to_thread.run_sync(presigner.urls, *wanted))
+        return asdict(await alone(request, presigner.urls, *wanted))
 
     @routes.put("/room", status_code=204)
     async def room(_: Writer, namespace: Namespace, entry_id: EntryId, request: Request) -> None:
         asked = await model_body(request, _Room)
-        await to_thread.run_sync(catalog.check_room, namespace, entry_id, asked.size)
+        await alone(request, catalog.check_room, namespace, entry_id, asked.size)
 
     @routes.get("/progress")
-    def progress(_: Writer, namespace: Namespace, entry_id: EntryId) -> Response:
-        return Response(catalog.store(namespace).progress(entry_id), media_type="application/json")
+    async def progress(
+        _: Writer, namespace: Namespace, entry_id: EntryId, request: Request
+    ) -> Response:
+        note = await alone(request, catalog.store(namespace).progress, entry_id)
+        return Response(note, media_type="application/json")
 
     @routes.put("/progress", status_code=204)
     async def note_progress(
         _: Writer, namespace: Namespace, entry_id: EntryId, request: Request
     ) -> None:
         note = await small_body(request)
-        await to_thread.run_sync(catalog.note_progress, namespace, entry_id, note)
+        await alone(request, catalog.note_progress, namespace, entry_id, note)
 
     return routes

@@ -9,7 +9,8 @@ import urllib3
 from warmstart_core.util.errors import CacheError, Reason, cause
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_TIMEOUT_SECONDS = 3  # an agent waits 4 s for its answer
+_TIMEOUT_SECONDS = 15  # an agent waits less, and finds the answer when it asks again
+CONNECTIONS = 128
 
 Object = dict[str, Any]
 
@@ -17,6 +18,10 @@ Object = dict[str, Any]
 class KubeError(CacheError):
     def __init__(self, message: str) -> None:
         super().__init__(Reason.CACHE_UNAVAILABLE, message)
+
+
+class AwayError(KubeError):
+    """It is down or overloaded, which passes."""
 
 
 class ConflictError(KubeError):
@@ -31,8 +36,8 @@ class Kube:
             os.environ["KUBERNETES_SERVICE_HOST"],
             int(os.environ["KUBERNETES_SERVICE_PORT"]),
             ca_certs=str(_ACCOUNT / "ca.crt"),
-            maxsize=16,
-            timeout=_TIMEOUT_SECONDS,
+            maxsize=CONNECTIONS,
+            timeout=urllib3.Timeout(connect=3, read=_TIMEOUT_SECONDS),
             retries=urllib3.Retry(1, allowed_methods=None),  # a kept connection may have died
         )
 
@@ -61,7 +66,9 @@ class Kube:
                 return dict(response.json())
         except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
             message = f"the cache service cannot reach Kubernetes: {cause(error)}"
-            raise KubeError(message) from None
+            raise AwayError(message) from None
         # Not the answer's text, which may quote the token or the Secret that we sent.
         message = f"Kubernetes answered {response.status} to the cache service's {method} {path}"
+        if response.status == 429 or response.status >= 500:
+            raise AwayError(message)
         raise ConflictError(message) if response.status == 409 else KubeError(message)

@@ -1,5 +1,7 @@
 """A client of Redis or Valkey, alone, as a cluster or through Sentinel."""
 
+import logging
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -8,11 +10,14 @@ from urllib.parse import unquote, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
-from redis.exceptions import MovedError
+from redis.exceptions import MovedError, RedisClusterException
 from redis.retry import Retry
 
 _TIMEOUT_SECONDS = 0.5
+_REST_SECONDS = 5  # after a failure, so that look-ups do not each wait for a time-out
 _SENTINEL_PORT = 26379
+
+_log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -24,25 +29,7 @@ class Client:
         self._server: Any = node
         self._cluster = cluster
 
-    def get(self, name: str) -> object:
-        return self._run(lambda server: server.get(name))
-
-    def set(self, name: str, value: bytes, seconds: int, only_if_absent: bool) -> None:
-        self._run(lambda server: server.set(name, value, ex=seconds, nx=only_if_absent))
-
-    def set_all(self, names: list[str], value: str, seconds: int) -> None:
-        def send(server: Any) -> None:
-            with server.pipeline(transaction=False) as batch:
-                for name in names:
-                    batch.set(name, value, ex=seconds)
-                batch.execute()
-
-        self._run(send)
-
-    def delete(self, name: str) -> None:
-        self._run(lambda server: server.delete(name))
-
-    def _run(self, command: Callable[[Any], T]) -> T:
+    def run(self, command: Callable[[Any], T]) -> T:
         server = self._server
         try:
             return command(server)
@@ -52,6 +39,62 @@ class Client:
             if self._server is server:
                 self._server = self._cluster()
             return command(self._server)
+
+
+class Shared:
+    """What replicas share through Redis. It is never the truth, so trouble gives None."""
+
+    def __init__(self, client: Client, scope: str, failed: Callable[[], object]) -> None:
+        """`scope` names the store, so that services with different buckets can share one Redis."""
+        self._client, self._prefix, self._failed = client, f"warmstart:v1:{scope}:", failed
+        self._rests_until = 0.0
+
+    def get(self, name: str) -> bytes | None:
+        return self._try(lambda server: server.get(self._prefix + name))
+
+    def set(self, name: str, value: bytes, seconds: float, only_if_absent: bool = False) -> None:
+        options = {"ex": max(int(seconds), 1), "nx": only_if_absent}
+        self._try(lambda server: server.set(self._prefix + name, value, **options))
+
+    def set_all(self, names: list[str], value: str, seconds: int) -> None:
+        def send(server: Any) -> None:
+            with server.pipeline(transaction=False) as batch:
+                for name in names:
+                    batch.set(self._prefix + name, value, ex=seconds)
+                batch.execute()
+
+        self._try(send)
+
+    def delete(self, name: str) -> bool:
+        """Even during a rest, since what stays would be believed."""
+        return self._try(lambda server: server.delete(self._prefix + name), True) is not None
+
+    def fields(self, name: str) -> dict[str, str] | None:
+        found = self._try(lambda server: server.hgetall(self._prefix + name))
+        return found and {k.decode("latin-1"): v.decode("latin-1") for k, v in found.items()}
+
+    def set_field(self, name: str, field: str, value: str, only_if_absent: bool = False) -> bool:
+        def send(server: Any) -> Any:
+            return (server.hsetnx if only_if_absent else server.hset)(
+                self._prefix + name, field, value
+            )
+
+        return self._try(send) is not None
+
+    def drop_fields(self, name: str, fields: list[str]) -> None:
+        if fields:
+            self._try(lambda server: server.hdel(self._prefix + name, *fields))
+
+    def _try(self, command: Callable[[Any], T], is_vital: bool = False) -> T | None:
+        try:
+            if is_vital or time.monotonic() > self._rests_until:
+                return self._client.run(command)
+        except (redis.RedisError, RedisClusterException, OSError) as error:
+            if not isinstance(error, redis.ResponseError):
+                self._rests_until = time.monotonic() + _REST_SECONDS
+            self._failed()
+            _log.warning("going on without the index: %s", error)
+        return None
 
 
 def connect(

@@ -1,14 +1,17 @@
 """An S3 bucket as a bucket of the store."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, suppress
+from datetime import datetime
 from functools import partial
 from typing import Any
 
 import boto3
+import botocore.session
 from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
+from botocore.utils import parse_timestamp
 
 from warmstart_core.formats import layout
 from warmstart_core.store.bucket import Listed, Swept
@@ -30,7 +33,7 @@ _WRITE_SECONDS = 60  # some servers take long to join a blob's parts
 _PART = 5 << 20
 # Parts go up one at a time, so that an upload holds about one part in memory.
 _TRANSFER = TransferConfig(use_threads=False, multipart_threshold=_PART, multipart_chunksize=_PART)
-_COPY = TransferConfig(use_threads=False, multipart_threshold=1 << 30, multipart_chunksize=1 << 30)
+_DELETED_AT_ONCE = 1000
 _LIFECYCLE = "grant that, or give the bucket a lifecycle rule for them"
 
 
@@ -72,22 +75,35 @@ class S3Bucket:
                 content, self._name, self._prefix + name, dict(self._encryption), Config=_TRANSFER
             )
 
-    def copy(self, source: str, name: str) -> None:
-        original = {"Bucket": self._name, "Key": self._prefix + source}
-        with as_os_errors():
-            self._writer.copy(
-                original, self._name, self._prefix + name, dict(self._encryption), Config=_COPY
-            )
+    def link(self, source: str, name: str) -> bool:
+        return False
+
+    def folders(self, folder: str) -> Iterator[str]:
+        below = self._prefix + folder
+        for item in self._paged("list_objects_v2", "CommonPrefixes", Prefix=below, Delimiter="/"):
+            yield item["Prefix"].removeprefix(below).removesuffix("/")
 
     def list(self, prefix: str) -> Iterator[Listed]:
         for item in self._paged("list_objects_v2", "Contents", Prefix=self._prefix + prefix):
-            name = item["Key"].removeprefix(self._prefix)
-            yield Listed(name, item["Size"], item["LastModified"].timestamp())
+            name, tag = item["Key"].removeprefix(self._prefix), item.get("ETag", "").strip('"')
+            yield Listed(name, item["Size"], item["LastModified"].timestamp(), tag[:12])
 
-    def delete(self, name: str) -> None:
-        with suppress(FileNotFoundError), as_os_errors():
-            done = self._writer.delete_object(Bucket=self._name, Key=self._prefix + name)
-            self._has_versions |= done.get("DeleteMarker", False)
+    def delete(self, *names: str) -> None:
+        for at in range(0, len(names), _DELETED_AT_ONCE):
+            keys = [self._prefix + name for name in names[at : at + _DELETED_AT_ONCE]]
+            if len(keys) > 1 and self._delete_at_once(keys):
+                continue
+            for key in keys:
+                with suppress(FileNotFoundError), as_os_errors():
+                    done = self._writer.delete_object(Bucket=self._name, Key=key)
+                    self._has_versions |= done.get("DeleteMarker", False)
+
+    def _delete_at_once(self, keys: Sequence[str]) -> bool:
+        """Google's storage lacks the call, and some servers refuse its checksum."""
+        with suppress(PermissionError, FileNotFoundError), as_os_errors():
+            which = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
+            return not self._writer.delete_objects(Bucket=self._name, Delete=which).get("Errors")
+        return False
 
     def sweep(self, folder: str, before: float) -> Swept:
         """A policy may rule out either step, and the entries are removed all the same."""
@@ -162,9 +178,16 @@ def _with_regional_host(options: Namespace, client: Any) -> Namespace:
     return changed
 
 
+def _time(text: str) -> datetime:
+    """botocore's own parser takes most of a listing's time."""
+    return datetime.fromisoformat(text) if text.endswith("Z") else parse_timestamp(text)
+
+
 def _client(options: Namespace, read_seconds: float) -> Any:
     own = Config(read_timeout=read_seconds, s3={"addressing_style": options.s3_addressing})
-    return boto3.client(
+    session = botocore.session.get_session()
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_time)
+    return boto3.Session(botocore_session=session).client(
         "s3",
         options.s3_region,
         endpoint_url=options.s3_endpoint,

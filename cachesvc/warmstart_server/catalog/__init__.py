@@ -1,36 +1,35 @@
 """Signed entries in the bucket, found through the index where there is one."""
 
 import logging
+import math
 import threading
 import uuid
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
-
-from cachetools import TTLCache, cached
+from typing import cast
 
 from warmstart_core.admin import Collection, Policy, Removal
-from warmstart_core.admin.admins import BucketAdmin
 from warmstart_core.formats import layout
-from warmstart_core.formats.key_diff import Inputs
 from warmstart_core.formats.manifest import RESTORED, Manifest, holds_weights
 from warmstart_core.formats.report import now
 from warmstart_core.store.bucket import Bucket, reaching
 from warmstart_core.store.entries import BucketStore, having_graph
-from warmstart_core.store.nearest import nearest_key
+from warmstart_core.store.lease import take_lease
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_core.util.files import Readable
+from warmstart_server.backends.redis import Shared
+from warmstart_server.catalog.admin import Admin
+from warmstart_server.catalog.changes import Changes, NotingBucket
 from warmstart_server.catalog.index import Index
 from warmstart_server.catalog.locks import Locks
 from warmstart_server.catalog.quota import Quota
-from warmstart_server.catalog.signers import Signers
+from warmstart_server.catalog.search import Search
 from warmstart_server.metrics import Metrics
 from warmstart_server.security.signing import Keyring
 
 _ABSENT = (Reason.NO_ENTRY, Reason.QUARANTINED, Reason.NEWER_FORMAT)
 _REJECTED = (Reason.UNTRUSTED, Reason.CORRUPT_ENTRY)
-
-_INPUTS_BYTES, _INPUTS_SECONDS = 4 << 20, 60  # replicas miss together, and then share one search
 
 _log = logging.getLogger(__name__)
 
@@ -40,24 +39,22 @@ class Catalog:
         self,
         bucket: Bucket,
         keyring: Keyring,
-        index: Index | None,
+        redis: Shared | None,
         policy: Policy,
         quota: int,
         weights_quota: int,
         metrics: Metrics,
     ) -> None:
-        self._bucket, self._keyring, self._index = bucket, keyring, index
+        self.changes, self._replica = Changes(redis), uuid.uuid4().hex
+        self.bucket = bucket = cast(Bucket, NotingBucket(bucket, self.changes))
+        self._index = Index(redis, keyring, metrics) if redis else None
         self._policy, self._metrics = policy, metrics
         self._one_collector = threading.Lock()  # only to save work
-        known: TTLCache[object, Inputs] = TTLCache(
-            _INPUTS_BYTES, _INPUTS_SECONDS, getsizeof=lambda inputs: len(str(inputs))
-        )
-        self._inputs = cached(known, lock=threading.Lock())(self._read_inputs)
-        self.admin = BucketAdmin(bucket, keyring, self._forget)
+        self.admin = Admin(bucket, keyring, self._index, redis, self.changes)
+        self.nearest = Search(bucket, self.admin).nearest
         self._compiled_quota = Quota(bucket, quota, False, self._free)
         self._weights_quota = Quota(bucket, weights_quota, True, self._free)
-        self.signers = Signers(bucket, keyring)
-        metrics.unknown_key_entries.set_function(self.signers.unknown)
+        metrics.unknown_key_entries.set_function(self.admin.unknown_signers)
         self._locks = Locks()
         self._warned: list[str] = []
         self.last_upload_failed = False
@@ -75,7 +72,7 @@ class Catalog:
     def lookup(self, namespace: str, launch_key: str) -> Manifest:
         store = self.store(namespace)
         try:
-            manifest = self._index.get(namespace, launch_key) if self._index else None
+            manifest = self._index.get(namespace, launch_key, store.decode) if self._index else None
             # Redis may have missed a quarantine or a removal, so that is asked of the bucket.
             if manifest and not store.verdicts.exist_for(manifest):
                 self._metrics.lookups.labels("index").inc()
@@ -104,13 +101,6 @@ class Catalog:
             self._index.put_graphs(manifest)
         return manifest
 
-    def nearest(self, namespace: str, inputs: Inputs) -> tuple[Manifest, int]:
-        key, alike = nearest_key(self._bucket, namespace, inputs, partial(self._inputs, namespace))
-        return self.store(namespace).lookup(key), alike
-
-    def _read_inputs(self, namespace: str, launch_key: str) -> Inputs:
-        return self.store(namespace).lookup(launch_key).inputs
-
     def put_blob(
         self, namespace: str, entry_id: str, sha256: str, content: Readable, size: int
     ) -> None:
@@ -125,8 +115,8 @@ class Catalog:
 
     def check_room(self, namespace: str, entry_id: str, size: int) -> None:
         """What an earlier try has uploaded is counted already."""
-        with reaching(self._bucket):
-            there = sum(one.size for one in self._bucket.list(layout.in_entry(namespace, entry_id)))
+        with reaching(self.bucket):
+            there = sum(one.size for one in self.bucket.list(layout.in_entry(namespace, entry_id)))
         self.quota_for(entry_id).check(namespace, max(size - there, 0))
 
     def note_progress(self, namespace: str, entry_id: str, note: bytes) -> None:
@@ -159,10 +149,8 @@ class Catalog:
             self.commit(entry.marked(**child, checks=checks, awaits_check=False), None)
 
     def _commit(self, store: BucketStore, manifest: Manifest) -> None:
-        copied = sum(blob.size for blob in store.inherited(manifest))
         try:
-            with self.quota_for(manifest.id).holding(manifest.namespace, copied):
-                store.commit(manifest)
+            store.commit(manifest)
         except CacheError as error:
             if error.reason in (Reason.QUARANTINED, Reason.UNTRUSTED):
                 self.admin.collector.discard_upload(manifest.namespace, manifest.id)
@@ -180,6 +168,14 @@ class Catalog:
     def quarantine_key(self, namespace: str, launch_key: str, why: str) -> None:
         self.store(namespace).quarantine_key(launch_key, why)
         self._metrics.quarantines.inc()
+
+    def collect_in_turn(self, interval: float) -> None:
+        """One replica keeps the turn for as long as it lives."""
+        if take_lease(self.bucket, layout.RETENTION_LEASE, self._replica, 1.5 * interval):
+            self.collect(Policy())
+        else:  # or its last figures would stand beside the other's
+            for gauge in self._metrics.of_the_store:
+                gauge.set(math.nan)
 
     def collect(
         self, asked: Policy, dry_run: bool = False, namespace: str | None = None
@@ -200,14 +196,11 @@ class Catalog:
                 _log.warning("%s", warning)
         return done
 
-    def _free(self, namespace: str, size: int, of_weights: bool) -> None:
-        self._count(self.admin.collector.free(namespace, size, self._policy, of_weights))
+    def _free(self, namespace: str, size: int, of_weights: bool) -> list[Removal]:
+        self._count(removed := self.admin.collector.free(namespace, size, self._policy, of_weights))
+        return removed
 
     def _count(self, removed: list[Removal]) -> None:
         for removal in removed:
             self._metrics.evictions.labels(removal.why).inc()
             _log.info("removed entry %s/%s: %s", removal.namespace, removal.id, removal.why)
-
-    def _forget(self, namespace: str, launch_key: str) -> None:
-        if self._index:
-            self._index.drop(namespace, launch_key)

@@ -1,39 +1,33 @@
 """The Redis index. The bucket is the truth, so trouble here only makes a look-up slower."""
 
 import logging
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import redis
-from redis.exceptions import RedisClusterException
+from collections.abc import Callable
 
 from warmstart_core.formats.manifest import SHA256, Manifest
 from warmstart_core.util.errors import CacheError, Reason
-from warmstart_server.backends.redis import Client
+from warmstart_server.backends.redis import Shared
 from warmstart_server.metrics import Metrics
 from warmstart_server.security.signing import Keyring
 
 # Bounds how long a publish that Redis missed, or a change made in the bucket, goes unseen.
 _TRUST_SECONDS = 300
-_REST_SECONDS = 5  # after a failure, so that look-ups do not each wait for a time-out
 
 _log = logging.getLogger(__name__)
 
 
 class Index:
-    def __init__(self, client: Client, scope: str, keyring: Keyring, metrics: Metrics) -> None:
-        """`scope` names the store, so that services with different buckets can share one Redis."""
-        self._redis, self._scope, self._keyring, self._metrics = client, scope, keyring, metrics
-        self._rests_until = 0.0
+    def __init__(self, redis: Shared, keyring: Keyring, metrics: Metrics) -> None:
+        self._redis, self._keyring, self._metrics = redis, keyring, metrics
 
-    def get(self, namespace: str, launch_key: str) -> Manifest | None:
-        data = self._get(self._name(namespace, launch_key))
+    def get(
+        self, namespace: str, launch_key: str, decode: Callable[[bytes], Manifest]
+    ) -> Manifest | None:
+        data = self._redis.get(self._name(namespace, launch_key))
         if data is None:
             return None
         try:
             manifest_signature, _, text = data.partition(b"\n")
-            manifest = Manifest.decode(text)
+            manifest = decode(text)
             self._keyring.check(manifest, manifest_signature + b"\n")
             if (manifest.namespace, manifest.launch_key) != (namespace, launch_key):
                 raise CacheError(Reason.UNTRUSTED, "it is for another namespace or launch key")
@@ -46,37 +40,24 @@ class Index:
 
     def key_of_graph(self, namespace: str, graph_signature: str) -> str | None:
         """Unsigned, since it is only a hint."""
-        hint = self._get(self._name(namespace, graph_signature, "graphs"))
+        hint = self._redis.get(self._name(namespace, graph_signature, "graphs"))
         launch_key = hint.decode(errors="replace") if hint else ""
         return launch_key if SHA256.fullmatch(launch_key) else None
 
     def put_graphs(self, manifest: Manifest) -> None:
-        if manifest.signatures and time.monotonic() > self._rests_until:
-            names = [self._name(manifest.namespace, one, "graphs") for one in manifest.signatures]
-            with self._optional():
-                self._redis.set_all(names, manifest.launch_key, _TRUST_SECONDS)
+        if names := [self._name(manifest.namespace, one, "graphs") for one in manifest.signatures]:
+            self._redis.set_all(names, manifest.launch_key, _TRUST_SECONDS)
 
     def refill(self, manifest: Manifest) -> None:
         """Never over a newer entry that was published meanwhile."""
-        if time.monotonic() > self._rests_until:
-            with self._optional():
-                self._set(manifest, only_if_absent=True)
+        self._set(manifest, only_if_absent=True)
 
     def put(self, manifest: Manifest) -> None:
-        with self._optional():  # a full Redis refuses the write, but not the deletion
-            self._redis.delete(self._name(manifest.namespace, manifest.launch_key))
-            self._set(manifest, only_if_absent=False)
+        self.drop(manifest.namespace, manifest.launch_key)  # a full Redis refuses only the write
+        self._set(manifest, only_if_absent=False)
 
     def drop(self, namespace: str, launch_key: str) -> None:
-        with self._optional():
-            self._redis.delete(self._name(namespace, launch_key))
-
-    def _get(self, name: str) -> bytes | None:
-        if time.monotonic() > self._rests_until:
-            with self._optional():
-                data = self._redis.get(name)
-                return data if isinstance(data, bytes) else None
-        return None
+        self._redis.delete(self._name(namespace, launch_key))
 
     def _set(self, manifest: Manifest, only_if_absent: bool) -> None:
         name = self._name(manifest.namespace, manifest.launch_key)
@@ -85,15 +66,4 @@ class Index:
 
     def _name(self, namespace: str, digest: str, table: str = "keys") -> str:
         # We sign what we index, so it must go with any key that may have vouched for it.
-        keys = b"".join(sorted(self._keyring.ids)).decode()
-        return f"warmstart:v1:{self._scope}:{keys}:{namespace}:{table}:{digest}"
-
-    @contextmanager
-    def _optional(self) -> Iterator[None]:
-        try:
-            yield
-        except (redis.RedisError, RedisClusterException, OSError) as error:
-            if not isinstance(error, redis.ResponseError):
-                self._rests_until = time.monotonic() + _REST_SECONDS
-            self._metrics.errors.labels("index").inc()
-            _log.warning("going on without the index: %s", error)
+        return f"{self._keyring.name}:{namespace}:{table}:{digest}"

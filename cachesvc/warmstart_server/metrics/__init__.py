@@ -42,6 +42,7 @@ class Metrics:
         self.stored_weights_bytes = self._gauge(
             "stored_weights_bytes", "The part of that size which is weights."
         )
+        self.of_the_store = (self.stored_entries, self.stored_bytes, self.stored_weights_bytes)
         self.unknown_key_entries = self._gauge(
             "unknown_key_entries", "Current entries whose signing key the service does not have."
         )

@@ -7,6 +7,7 @@ from warmstart_core.formats.report import WEIGHTS_SOURCES, Outcome, Report
 from warmstart_core.util.errors import Reason
 
 _BUCKETS = (5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 240, 360, 600, 900, 1800, 3600)
+_MOST_MODELS, _MOST_BYTES = 64, 4 << 40
 _PHASES = (*POD_PHASES, *PHASES)
 _REASONS = (*Reason, "Other")
 
@@ -65,7 +66,7 @@ class StartMetrics:
             self._phases.labels(report.outcome, phase if phase in _PHASES else "other").inc(seconds)
         self._reasons.labels(report.reason if report.reason in _REASONS else "Other").inc()
         self._saved.inc(report.saved_seconds or 0)
-        for model in report.weights:
+        for model in report.weights[:_MOST_MODELS]:
             self._left_to_vllm.inc(bool(model.message))
             for source in WEIGHTS_SOURCES:
-                self._weights.labels(source).inc(model.bytes_from.get(source, 0))
+                self._weights.labels(source).inc(min(model.bytes_from.get(source, 0), _MOST_BYTES))

@@ -1,6 +1,7 @@
 """From the options to an authenticator, a keyring and a certificate, each kept up to date."""
 
 import logging
+import time
 from argparse import Namespace
 from collections.abc import Callable
 from functools import cache
@@ -10,25 +11,28 @@ from warmstart_core.util.errors import CacheError, CommandError, cause
 from warmstart_core.util.files import read_text
 from warmstart_core.util.user_dirs import user_config_dir
 from warmstart_net.tls import Certificate
-from warmstart_server.backends.kube import Kube
+from warmstart_server.backends.kube import AwayError, Kube
+from warmstart_server.backends.redis import Shared
 from warmstart_server.security.access import AllowAll, Authenticator
 from warmstart_server.security.cluster_keys import ClusterKeys
 from warmstart_server.security.signing import Keyring, make_key_file
 from warmstart_server.security.token_file import OwnerToken, TokenFile
 from warmstart_server.security.token_review import TokenReview
 
+_PAUSE_SECONDS = 2
+
 _log = logging.getLogger(__name__)
 
 
 class Trust:
-    def __init__(self, options: Namespace) -> None:
+    def __init__(self, options: Namespace, redis: Shared | None) -> None:
         self._sources: dict[str, Callable[[], None]] = {}
         kube = _kube() if options.kubernetes else None
         in_cluster = ClusterKeys(kube, options.kubernetes) if kube else None
-        self.authenticator = self._authenticator(options, kube)
         # Accounts have the same names in every cluster, and clusters may share a bucket.
         self.cluster: Callable[[], str] = cache(kube.cluster_id) if kube else str
         self.keyring = self._keyring(options.signing_keys, in_cluster)
+        self.authenticator = self._authenticator(options, kube, redis)
         self.certificate = self._certificate(options, in_cluster)
 
     def refresh(self) -> None:
@@ -40,18 +44,21 @@ class Trust:
 
     def _follow(self, what: str, load: Callable[[], None]) -> None:
         try:
-            load()
+            while not _has_loaded(what, load):
+                time.sleep(_PAUSE_SECONDS)
         except (OSError, ValueError, CacheError) as error:
             raise CommandError(f"cannot read {what}: {cause(error)}") from None
         self._sources[what] = load
 
-    def _authenticator(self, options: Namespace, kube: Kube | None) -> Authenticator:
+    def _authenticator(
+        self, options: Namespace, kube: Kube | None, redis: Shared | None
+    ) -> Authenticator:
         if tokens := options.tokens:
             authenticator = TokenFile(tokens)
             self._follow(f"the tokens in {tokens}", authenticator.refresh)
             return authenticator
         if kube:
-            return TokenReview(kube)
+            return TokenReview(kube, redis, self.keyring)
         return AllowAll() if options.allow_anonymous else OwnerToken()
 
     def _keyring(self, path: Path | None, in_cluster: ClusterKeys | None) -> Keyring:
@@ -81,6 +88,16 @@ class Trust:
         else:
             return None
         return certificate
+
+
+def _has_loaded(what: str, load: Callable[[], None]) -> bool:
+    """To exit would cost minutes of the kubelet's back-off after Kubernetes is back."""
+    try:
+        load()
+    except AwayError as error:
+        _log.warning("waiting to read %s: %s", what, error)
+        return False
+    return True
 
 
 def _kube() -> Kube:

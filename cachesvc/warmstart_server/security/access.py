@@ -60,11 +60,14 @@ class Caller(Protocol):
         """The one that it belongs to."""
 
     def may(self, action: Action, namespace: str | None) -> bool:
-        """No namespace means all of them."""
+        """No namespace means all of them. It may wait, unless `ask` has had the same question."""
+
+    async def ask(self, action: Action, namespace: str | None) -> bool:
+        """The same, for the event loop."""
 
 
 class Authenticator(Protocol):
-    def identify(self, token: str) -> Caller:
+    async def identify(self, token: str) -> Caller:
         """Raises CacheError for a token that proves nothing. It may be empty."""
 
 
@@ -80,7 +83,10 @@ class Grant:
     def may(self, action: Action, namespace: str | None) -> bool:
         return action in self._actions and self.namespace in (None, namespace)
 
+    async def ask(self, action: Action, namespace: str | None) -> bool:
+        return self.may(action, namespace)
+
 
 class AllowAll:
-    def identify(self, token: str) -> Caller:
+    async def identify(self, token: str) -> Caller:
         return Grant("anonymous", set(Action), None)

@@ -6,13 +6,14 @@ right to create anything.
 
 import base64
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from warmstart_net.certificates import Pair, current_ca, current_server
 from warmstart_server.backends.kube import ConflictError, Kube
 from warmstart_server.security.signing import new_key
 
-_SIGNING_KEYS, _CA = "signing-keys", "ca.pem"
+_SIGNING_KEYS, _CA, _EARLIER_CA = "signing-keys", "ca.pem", "earlier-ca.pem"
+_SPREADING = timedelta(minutes=10)  # for a ConfigMap to reach every pod's disk, with room to spare
 
 
 class ClusterKeys:
@@ -29,7 +30,14 @@ class ClusterKeys:
         ca = Pair.read(
             self._kept(_CA, lambda kept: current_ca(Pair.read(kept) if kept else None, now).pem)
         )
-        self.publish_ca(ca.public_pem.decode())
+        # A new CA is first only trusted, then used too, and then the earlier one is dropped.
+        age = now - ca.issued_at
+        kept = self._kept(
+            _EARLIER_CA, lambda kept: kept if kept and age < 2 * _SPREADING else ca.pem
+        )
+        earlier = Pair.read(kept)
+        self.publish_ca(b"".join(dict.fromkeys([ca.public_pem, earlier.public_pem])).decode())
+        ca = earlier if age < _SPREADING else ca
         service = f"{self._name}.{self._kube.namespace}"
         names = [self._name, service, f"{service}.svc", f"{service}.svc.cluster.local"]
         self._server = current_server(self._server, ca, names, now)

@@ -11,7 +11,7 @@ from warmstart_core.formats.manifest import Manifest
 from warmstart_core.util.errors import CacheError, Reason
 
 _SCHEME = b"hmac-sha256"
-_SHORTEST_KEY = 32
+_SHORTEST_KEY = _SEAL_BYTES = 32
 
 
 def new_key() -> str:
@@ -44,6 +44,19 @@ class Keyring:
     def ids(self) -> list[bytes]:
         return list(self._keys)
 
+    @property
+    def name(self) -> str:
+        return b"".join(sorted(self._keys)).decode()
+
+    def seal(self, place: str, data: bytes) -> bytes:
+        """For a note of our own, in a place that others may write to."""
+        return _seal(next(iter(self._keys.values())), place, data) + data
+
+    def unseal(self, place: str, sealed: bytes | None) -> bytes | None:
+        mark, data = (sealed or b"")[:_SEAL_BYTES], (sealed or b"")[_SEAL_BYTES:]
+        marks = (_seal(key, place, data) for key in self._keys.values())
+        return data if any(hmac.compare_digest(mark, one) for one in marks) else None
+
     def sign(self, manifest: Manifest) -> bytes:
         return _signature(manifest, *next(iter(self._keys.items())))
 
@@ -60,6 +73,10 @@ class Keyring:
 def signer_of(signature: bytes) -> bytes:
     """The id of the key that it claims to be made with."""
     return signature.partition(b" ")[2].partition(b" ")[0]
+
+
+def _seal(key: bytes, place: str, data: bytes) -> bytes:
+    return hmac.digest(key, b"\n".join([b"warmstart note", place.encode(), data]), "sha256")
 
 
 def _signature(manifest: Manifest, key_id: bytes, key: bytes) -> bytes:

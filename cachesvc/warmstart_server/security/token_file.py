@@ -33,7 +33,7 @@ class TokenFile:
                 grants[_hashed(token)] = Grant(_hashed(token).hex(), _ROLES[role.lower()], scope)
         self._grants = grants
 
-    def identify(self, token: str) -> Caller:
+    async def identify(self, token: str) -> Caller:
         if grant := self._grants.get(_hashed(token)):
             return grant
         raise unknown("its token is not known" if token else "it has no token; see --token-file")
@@ -52,7 +52,7 @@ class OwnerToken:
             os.fchmod(file.fileno(), 0o600)
             file.write(f"{self._token}\n".encode())
 
-    def identify(self, token: str) -> Caller:
+    async def identify(self, token: str) -> Caller:
         if _hashed(token) == _hashed(self._token):
             return Grant("owner", set(Action), None)
         raise unknown("it serves only the user who started it; for others, give it --tokens")

@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from devkit.bench.fleet import fleet_rows
 from devkit.bench.large_entry import NAMESPACE, publish_random
 from devkit.bench.restore import many_blobs, many_files
 from devkit.bench.weights import fetching
@@ -167,6 +168,7 @@ _PARTS = {
     "blobs": many_blobs,
     "files": many_files,
     "weights": fetching,
+    "fleet": fleet_rows,
 }
 
 

@@ -4,6 +4,7 @@ The service is asked on a thread of its own, so that a slow one holds up no reco
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -65,18 +66,20 @@ class CacheWatch:
             ]
 
     def _look(self) -> None:
+        by_namespace: dict[str, dict[Key, _Watched]] = defaultdict(dict)
         for owner, watched in self._watched.copy().items():
-            path = f"namespaces/{owner[0]}/holders/{watched.holder}"
+            by_namespace[owner[0]][owner] = watched
+        for namespace, own in by_namespace.items():
+            path, asked = f"namespaces/{namespace}/holders", [one.holder for one in own.values()]
             try:
-                keys = dict(self._client.call("GET", path, None, SEARCH_SECONDS))
+                found = self._client.call("POST", path, {"holders": asked}, SEARCH_SECONDS)
             except CacheError as error:  # an outage says nothing of what the cache holds
-                _log.warning("cannot ask for the entries of %s/%s: %s", *owner, error)
-                if error.is_transient:
-                    return
+                _log.warning("cannot ask for the entries of %s: %s", namespace, error)
                 continue
-            if keys != watched.keys:
-                watched.keys = keys
-                self._changed(owner)
+            for owner, watched in own.items():
+                if (keys := dict(found[watched.holder])) != watched.keys:
+                    watched.keys = keys
+                    self._changed(owner)
 
 
 def _lost(revision: Revision, keys: dict[str, bool] | None) -> tuple[str, str] | None:

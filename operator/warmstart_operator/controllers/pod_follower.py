@@ -18,7 +18,7 @@ from warmstart_operator.model.spec import Object
 
 STARTING = "starting"
 
-_VOUCH_SECONDS = 60  # the store copies the entry
+_VOUCH_SECONDS = 60
 _SOONEST_SECONDS, _LATEST_SECONDS = 0.5, 600
 
 _log = logging.getLogger(__name__)
@@ -99,7 +99,7 @@ class PodFollower(ABC):
         try:
             path = f"namespaces/{namespace}/reports/{uid}"
             return Report.of(self._client.call("GET", path, None, ANSWER_SECONDS))
-        except (CacheError, ValueError) as error:
+        except (CacheError, ValueError, RecursionError) as error:
             if not isinstance(error, CacheError) or error.reason is not Reason.NO_ENTRY:
                 _log.warning("cannot fetch the report of pod %s/%s: %s", namespace, uid, error)
             return None

@@ -8,6 +8,7 @@ from warmstart_core.formats.key_diff import changes
 from warmstart_core.formats.report import Report
 from warmstart_core.formats.shown import shown_inputs
 from warmstart_core.util.digests import digest
+from warmstart_core.util.text import printable
 from warmstart_operator.model.pod_status import holder_of, vllm_container
 from warmstart_operator.model.spec import Object
 from warmstart_operator.model.state import SavedState
@@ -76,4 +77,4 @@ def _described(start: Start, image: str, changed: list[str]) -> Object:
 
 
 def _storable(text: str) -> str:
-    return text[:_LONGEST_TEXT].encode(errors="replace").decode()
+    return printable(text[:_LONGEST_TEXT])[:_LONGEST_TEXT]

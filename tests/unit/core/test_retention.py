@@ -46,9 +46,10 @@ class Cache(Folder):
         self.before_write(name)
         super().put(name, content)
 
-    def delete(self, name):
-        self.before_write(name)
-        super().delete(name)
+    def delete(self, *names):
+        for name in names:
+            self.before_write(name)
+            super().delete(name)
 
     def publish(self, model, content=b"kernel"):
         return published(self.store, self.scratch, model=model, content=content)

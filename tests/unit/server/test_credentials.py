@@ -1,3 +1,4 @@
+import asyncio
 import ssl
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -32,7 +33,7 @@ def tokens(tmp_path, text, encoding="utf-8"):
 @pytest.mark.parametrize("encoding", SAVED_AS)
 def test_token_files_are_read_as_editors_save_them(tmp_path, encoding):
     authenticator = tokens(tmp_path, f"{TOKEN}\tRead  a # ours\r\n\r\n# café\r\n", encoding)
-    assert authenticator.identify(TOKEN).may(Action.READ, "a")
+    assert asyncio.run(authenticator.identify(TOKEN)).may(Action.READ, "a")
     (tmp_path / "token").write_text(f"{TOKEN}\r\n", encoding)
     client = HttpClient(urlsplit("http://cache"), tmp_path / "token")
     assert client._authorization() == {"Authorization": f"Bearer {TOKEN}"}

@@ -24,8 +24,8 @@ class Result(NamedTuple):
 
 
 def ls(admin: Admin, options: Namespace, show: Show) -> Result:
-    entries = admin.entries(options.namespace)
-    return Result({"entries": [asdict(entry) for entry in entries]}, views.listing(entries))
+    entries = admin.entries(options.namespace, by_index=True)
+    return Result({"entries": list(map(vars, entries))}, views.listing(entries))
 
 
 def show_entry(admin: Admin, options: Namespace, show: Show) -> Result:
@@ -120,12 +120,12 @@ def _moved(verb: str, manifests: list[Manifest]) -> Result:
 
 def _chosen(admin: Admin, options: Namespace) -> list[Summary]:
     """All entries, or those that the ids name. One bad id stops the command before it acts."""
-    entries, chosen = admin.entries(options.namespace), {}
+    chosen = {}
     for prefix in options.ids:
-        matches = [entry for entry in entries if prefix and entry.id.startswith(prefix.lower())]
+        matches = admin.entries(options.namespace, prefix.lower()) if prefix else []
         if not matches:
             raise CommandError(f"no entry's id begins with {prefix!r}", FAILED)
         if len(matches) > 1:
             raise CommandError(f"{prefix!r} fits several entries: give more of it, or --namespace")
         chosen[matches[0].namespace, matches[0].id] = matches[0]
-    return list(chosen.values()) if options.ids else entries
+    return list(chosen.values()) if options.ids else admin.entries(options.namespace)

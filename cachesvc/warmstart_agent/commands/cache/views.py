@@ -67,7 +67,7 @@ def details(entry: Summary, manifest: Manifest | None) -> str:
         ("model", entry.model),
         ("created", entry.created),
         ("last used", entry.last_used),
-        ("size", megabytes(entry.size)),
+        ("size", megabytes(manifest.size if manifest else entry.size)),
     ]
     if manifest and manifest.commit:
         sizes = {blob.sha256: blob.size for blob in manifest.blobs}
