@@ -1,6 +1,6 @@
 # KEDA scales the resource by vLLM's queue. Leave out spec.replicas, or a GitOps sync would reset it.
 # Prometheus must scrape vLLM's pods: set monitoring.vllmMonitor.enabled in the chart.
-# To scale to zero, take the metric from a gateway instead: with no pod, vLLM reports nothing.
+# To scale to zero, see keda-to-zero.yaml.
 apiVersion: warmstart.dev/v1alpha1
 kind: VllmDeployment
 metadata: {name: qwen}

@@ -55,7 +55,19 @@ monitoring:
     # Labels by which Grafana's sidecar finds it.
     labels: {grafana_dashboard: "1"}
 
+prewarm:
+  # The most prewarm Jobs that run at once in the cluster; 0 is no limit. Rollouts go first.
+  maxConcurrent: 4
+  # Of prewarms' pods. The default is a class that the chart makes, which gives way to any other pod.
+  priorityClassName: ""
+  # Prewarm every labelled workload that has zero replicas, unless its annotation says "false".
+  labelled: false
+  # A node with new values of these is new hardware, and what can run there is prewarmed for it.
+  nodeLabels: [nvidia.com/gpu.product, nvidia.com/cuda.driver-version.major, nvidia.com/cuda.driver.major, amd.com/gpu.product-name, cloud.google.com/gke-accelerator, karpenter.k8s.aws/instance-gpu-name]
+
 operator:
+  # One of them reconciles, and all serve the webhook.
+  replicas: 2
   # As in a container.
   resources: {requests: {cpu: 50m, memory: 160Mi}, limits: {memory: 512Mi}}
   # As in a pod.

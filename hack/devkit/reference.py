@@ -30,6 +30,7 @@ from warmstart_agent.key.packages import ALWAYS_COUNTED
 from warmstart_cli import COMMANDS
 from warmstart_core.flags import Parser
 from warmstart_core.formats.harmless import ARGUMENTS, VARIABLES
+from warmstart_core.formats.report import Outcome, Report
 from warmstart_core.util.errors import Reason
 from warmstart_operator.controllers.metrics import Metrics as OperatorMetrics
 from warmstart_server.metrics import Metrics as ServiceMetrics
@@ -163,6 +164,13 @@ def _resource() -> Iterator[str]:
     for part in ("spec", "status"):
         yield f"## `{part}`"
         yield _table(["Field", "Type", "Meaning"], _fields(parts[part], ""))
+    yield "## `CachedWorkload`"
+    yield (
+        "The operator makes one for each [labelled workload](../guides/label-a-workload.md"
+        "#see-what-happened). Its short name is `cw`. `spec.targetRef` has the workload's "
+        "`apiVersion`, `kind` and `name`. Its status has the `model` that the command seems to "
+        "name, and as above `conditions`, `pools`, `lastStart` and `previousStart`."
+    )
 
 
 def _fields(schema: dict[str, Any], above: str) -> Iterator[list[str]]:
@@ -197,7 +205,8 @@ def chart_values() -> Iterator[list[str]]:
 def _metrics() -> Iterator[str]:
     operator = OperatorMetrics()
     operator.show(("", ""), _SAMPLE_STATUS, "")
-    operator.labelled_pods.counts = lambda: {("", ""): 0}
+    operator.pods.counts = lambda: {("", ""): 0}
+    operator.pods.under_way = lambda: [(("", ""), Report(Outcome.HIT, "", "", phase="other"))]
     yield "# Metrics"
     yield "Both also export the usual `process_` metrics."
     for title, metrics in (("The cache service", ServiceMetrics()), ("The operator", operator)):

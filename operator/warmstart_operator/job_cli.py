@@ -11,6 +11,7 @@ import yaml
 
 from warmstart_core.flags import Parser, one_of, positive_duration
 from warmstart_core.util.errors import CommandError, cause
+from warmstart_core.util.log import say
 from warmstart_operator.manifests.workload_job import HOOKS, Wishes, has_pod_template, jobs
 from warmstart_operator.model import names
 from warmstart_operator.model.spec import Object
@@ -60,6 +61,10 @@ def main(arguments: list[str]) -> int:
     except (AttributeError, KeyError, TypeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else cause(error)
         raise CommandError(f"{options.filename} is not a workload's manifest: {problem}") from None
+    if options.hook:
+        say(
+            "this Job keeps the image and arguments that it has now: make it again when they change"
+        )
     print(yaml.dump_all(found, Dumper=_Dumper, sort_keys=False, width=1000), end="")
     return 0
 

@@ -51,3 +51,10 @@ def test_bad_input_gets_one_line_that_names_the_cause(arguments, code, said, age
     (line,) = done.stderr.splitlines()
     assert line.startswith("warmstart: error: ")
     assert said in line
+
+
+@pytest.mark.parametrize("line", ['hf-token: "s3cr3t', "hf-token: *s3cr3t", "a: !!int s3cr3t"])
+def test_bad_yaml_in_a_config_is_named_by_its_place_and_never_quoted(agent, tmp_path, line):
+    (tmp_path / "c.yaml").write_text(f"seed: 1\n{line}\n")
+    done = agent.ask("run", *SERVE, "--config", tmp_path / "c.yaml")
+    assert (done.returncode, "bad YAML" in done.stderr, "s3cr3t" in done.stderr) == (2, True, False)

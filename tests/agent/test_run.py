@@ -136,3 +136,16 @@ def test_the_listing_tells_entries_of_one_model_apart(agent):
         agent.fill(f"--seed={seed}", "--dtype=half")
     rows = agent.ask("cache", "ls").stdout.splitlines()
     assert sorted(row.partition("ago")[2].strip() for row in rows[1:]) == ["--seed 1", "--seed 2"]
+
+
+def test_a_start_that_is_under_way_says_its_outcome_and_phase(agent):
+    agent.fill()
+    with agent.running(STANDIN_WEIGHTS="6"):
+        agent.wait_for("so far a hit, vLLM is loading the weights")
+        said = agent.ask("explain", agent.report_file)
+        assert (said.stdout, agent.report_file.exists()) == (
+            "so far a hit, vLLM is loading the weights\n",
+            False,
+        )
+        agent.wait_for("ready in")
+        assert not list(agent.report_file.parent.glob("*.partial"))

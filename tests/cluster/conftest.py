@@ -44,7 +44,8 @@ def installation(tmp_path_factory):
         restarted = threading.Event()  # on purpose, and the service has not answered since
 
         def install(*values):
-            cluster.install_chart("warmstart", ours, f"vllmImage={standin}", *values)
+            usual = (f"vllmImage={standin}", "operator.replicas=1")  # whose metrics have all
+            cluster.install_chart("warmstart", ours, *usual, *values)
             restarted.set()
 
         cluster.create_restricted_namespace("warmstart")

@@ -1,45 +1,19 @@
 """Pods with the label warmstart.dev/inject, through the real webhook, under `restricted`."""
 
 import json
-import subprocess
 from contextlib import contextmanager
 
 import pytest
-import yaml
 
-from devkit.local import run
-from support.paths import WARMSTART
 from support.team import ADMIN, Team, until
-from support.workloads import deployment, outcome, pod_of, report, start
+from support.workloads import deployment, job_for, metrics, outcome, pod_of, report, start
 
 IN_A_SHELL = {"command": ["sh", "-c"], "args": ["cd /tmp && vllm serve m --seed $SEED; exit $?"]}
-_SCRAPE = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"
-
-
-def metrics(cluster, component):
-    url = f"http://warmstart-{component}.warmstart.svc.cluster.local:9090/metrics"
-    return run(*cluster.enter, "python3", "-c", _SCRAPE, url)
 
 
 def warnings(team):
     ours = (one for one in team.events("Pod") if one["source"].get("component") == "warmstart")
     return {one["involvedObject"]["name"].partition("-")[0]: one for one in ours}
-
-
-def job_for(team, workload):
-    text = subprocess.check_output([WARMSTART, "job", "-f-"], input=json.dumps(workload), text=True)
-    team.kubectl("apply", "-f-", given=text)
-    name = yaml.safe_load(text)["metadata"]["name"]
-
-    def ended():
-        conditions = team.cluster.get(team.namespace, "job", name)["status"].get("conditions", ())
-        return next(
-            (one["type"] for one in conditions if one["type"] in ("Complete", "Failed")), ""
-        )
-
-    return until("the Job to end", ended), team.cluster.find(
-        team.namespace, "pods", f"job-name={name}"
-    )
 
 
 @contextmanager
@@ -103,7 +77,7 @@ def test_warmstart_job_prewarms_a_deployment_and_a_failure_ends_it_with_the_caus
     assert "first error was ValueError: no room for the KV cache" in message.splitlines()[-2]
 
 
-def test_a_workloads_entry_is_pinned_while_it_has_a_pod(team, installation, cache):
+def test_a_workloads_entry_is_pinned_while_it_is_there(team, installation, cache):
     def pinned():
         listed = cache(ADMIN, "ls", f"--namespace={team.namespace}")["entries"]
         return [entry["pinned"] for entry in listed]

@@ -14,6 +14,12 @@ WarmstartPodsUnreported:
   quiet:
     - warmstart_labelled_pods{resource_namespace="a", outcome="starting"}: 3+0x30
       warmstart_labelled_pods{resource_namespace="a", outcome="unreported"}: _x25 1+0x5
+WarmstartStartStuck:
+  fires:
+    warmstart_starting_pod_phase_seconds{starting_pod="a", phase="download"}: 1000+60x30
+  quiet:
+    - warmstart_starting_pod_phase_seconds{starting_pod="a", phase="download"}: 0+60x20
+      warmstart_starting_pod_phase_seconds{starting_pod="a", phase="compile"}: _x20 0+60x10
 WarmstartStartSlowerAfterRollout:
   fires:
     warmstart_resource_start_phase_seconds{resource="a", rollout="before", phase="load"}: 35+0x30

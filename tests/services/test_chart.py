@@ -73,8 +73,8 @@ def test_an_age_is_seconds_or_has_a_unit(tmp_path, age):
 def test_the_chart_has_the_packages_version_and_the_repositorys_crd():
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert chart["version"] == chart["appVersion"] == __version__
-    crd = "crds/vllmdeployments.yaml"
-    assert (CHART / crd).read_text() == (ROOT / crd).read_text(), f"cp {crd} {CHART / 'crds'}"
+    for crd in (path.relative_to(ROOT) for path in ROOT.glob("crds/*")):
+        assert (CHART / crd).read_text() == (ROOT / crd).read_text(), f"cp {crd} {CHART / 'crds'}"
 
 
 def test_the_aws_example_gives_the_service_an_identity_and_no_keys():

@@ -5,9 +5,13 @@ from datetime import UTC, datetime
 from unittest.mock import Mock
 
 from support.resources import SETTINGS
+from warmstart_operator.controllers.arrivals import Arrivals
 from warmstart_operator.controllers.cache_watch import CacheWatch
 from warmstart_operator.controllers.metrics import Metrics
-from warmstart_operator.controllers.vllm_deployment import Reconciler
+from warmstart_operator.controllers.reconciler import Reconciler
+from warmstart_operator.controllers.turns import Turns
+from warmstart_operator.controllers.upkeep import Fleet
+from warmstart_operator.controllers.workloads import Workloads
 from warmstart_operator.kube.child_index import JOB_UID_LABEL, indexed
 
 
@@ -15,12 +19,14 @@ class FakeCluster:
     def __init__(self, objects=(), settings=SETTINGS):
         self.objects = {(one["kind"], one["metadata"]["name"]): one for one in objects}
         self.settings, self.writes, self.events = settings, [], []
+        self.watch, self.turns = CacheWatch(None, None), Turns(0, print)
+        self.nodes, self.workloads = Mock(known=None), Workloads(print)
 
-    def add_resource(self, **spec):
+    def add_resource(self, name="m", **spec):
         defaults = {"replicas": 1, "gpus": 1, "cache": {"mode": "ReadWrite"}}
         kind = {"apiVersion": "warmstart.dev/v1alpha1", "kind": "VllmDeployment"}
         self.create(
-            kind | {"metadata": {"name": "m", "namespace": "team"}, "spec": defaults | spec}
+            kind | {"metadata": {"name": name, "namespace": "team"}, "spec": defaults | spec}
         )
 
     @property
@@ -31,21 +37,22 @@ class FakeCluster:
     def spec(self):
         return self.resource["spec"]
 
-    def reason(self, kind):
-        return next(c["reason"] for c in self.resource["status"]["conditions"] if c["type"] == kind)
+    def reason(self, kind, of=("VllmDeployment", "m")):
+        return next(
+            c["reason"] for c in self.objects[of]["status"]["conditions"] if c["type"] == kind
+        )
 
     def all(self, kind):
         return [one for one in self.objects.values() if one["kind"] == kind]
 
-    def reconcile(self):
+    def reconcile(self, owner="m"):
         """The seconds until the next."""
         index = {}
         for child in (*self.all("Job"), *self.all("Pod")):
             for group, name in indexed(child).items():
                 index.setdefault(group, []).append(name)
-        starts, watch = Mock(arrived=lambda _: []), CacheWatch(None, None)
-        parts = (starts, watch, Metrics(), None, self.settings)
-        return Reconciler(self, {"team": index}, *parts)("team", "m")
+        parts = (Arrivals(print), self.watch, self.turns, self.nodes, Metrics(), self.settings)
+        return Reconciler(Fleet(self, {"team": index}, *parts), self.workloads, None)("team", owner)
 
     def end_job(self, job, code, message=""):
         ending = {"type": "Failed" if code else "Complete", "status": "True"}

@@ -1,10 +1,16 @@
 """A user's own Deployments, which know nothing of Warmstart but the label."""
 
 import json
+import subprocess
 
-from devkit.local import wait_for
+import yaml
+
+from devkit.local import run, wait_for
+from support.paths import WARMSTART
+from support.team import until
 
 LABEL = {"warmstart.dev/inject": "true"}
+_SCRAPE = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"
 
 
 def deployment(name, image, labels=LABEL, variables=None, pod=None, **container):
@@ -65,3 +71,24 @@ def outcome(team, name, seconds=60):
 def report(team, name):
     said = team.kubectl("exec", f"deployment/{name}", "--", "cat", "/warmstart/report.json")
     return json.loads(said)
+
+
+def metrics(cluster, component):
+    url = f"http://warmstart-{component}.warmstart.svc.cluster.local:9090/metrics"
+    return run(*cluster.enter, "python3", "-c", _SCRAPE, url)
+
+
+def job_for(team, workload):
+    text = subprocess.check_output([WARMSTART, "job", "-f-"], input=json.dumps(workload), text=True)
+    team.kubectl("apply", "-f-", given=text)
+    name = yaml.safe_load(text)["metadata"]["name"]
+
+    def ended():
+        conditions = team.cluster.get(team.namespace, "job", name)["status"].get("conditions", ())
+        return next(
+            (one["type"] for one in conditions if one["type"] in ("Complete", "Failed")), ""
+        )
+
+    return until("the Job to end", ended), team.cluster.find(
+        team.namespace, "pods", f"job-name={name}"
+    )

@@ -1,4 +1,4 @@
-"""Reading starts from a report's file, or from a VllmDeployment as kubectl prints it."""
+"""Reading starts from a report's file, or from a resource as kubectl prints it."""
 
 import json
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from warmstart_core.formats.phases import POD_PHASES, checked_phases
-from warmstart_core.formats.report import VERSION, Report
+from warmstart_core.formats.report import VERSION, Report, partial_file
 from warmstart_core.util.errors import CommandError, cause
 from warmstart_core.util.files import decode_text
 
@@ -14,7 +14,7 @@ from warmstart_core.util.files import decode_text
 def read_starts(name: str) -> tuple[list[Report], list[str] | None]:
     """A resource may have two, the older first, and then says what changed between them."""
     try:
-        data = sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes()
+        data = sys.stdin.buffer.read() if name == "-" else _file(name).read_bytes()
         document = _json(decode_text(data))
         if isinstance(document, dict) and "kind" in document:
             return _of_resource(document)
@@ -22,6 +22,11 @@ def read_starts(name: str) -> tuple[list[Report], list[str] | None]:
     except (OSError, ValueError, RuntimeError) as error:
         source = "on standard input" if name == "-" else name
         raise CommandError(f"cannot read the report {source}: {cause(error)}") from None
+
+
+def _file(name: str) -> Path:
+    whole = Path(name).expanduser()
+    return partial_file(whole) if not whole.exists() and partial_file(whole).exists() else whole
 
 
 def _json(text: str) -> Any:
@@ -34,8 +39,8 @@ def _json(text: str) -> Any:
 
 
 def _of_resource(resource: dict[str, Any]) -> tuple[list[Report], list[str]]:
-    if resource["kind"] != "VllmDeployment":
-        raise ValueError(f"it is a {resource['kind']}, not one VllmDeployment")
+    if resource["kind"] not in ("VllmDeployment", "CachedWorkload"):
+        raise ValueError(f"it is a {resource['kind']}, not one VllmDeployment or CachedWorkload")
     try:
         status = resource.get("status", {})
         if "lastStart" not in status:

@@ -20,6 +20,7 @@ from warmstart_agent.engine.hub_models import load_format
 from warmstart_agent.key.weights import place_of
 from warmstart_agent.report.timing import activity
 from warmstart_agent.settings import CacheMode
+from warmstart_agent.supervisor.progress import Progress
 from warmstart_agent.supervisor.restorer import Plan, Restorer
 from warmstart_agent.supervisor.start import Start
 from warmstart_agent.supervisor.targets import Target
@@ -127,6 +128,7 @@ def run_attempt(
         return not (child.ended.is_set() or workspace.journal.events(WeightsLoaded))
 
     restorer, launched = Restorer(launch, workspace, plan), time.monotonic()
+    progress = Progress(launch, workspace, restorer)
     child = target.start(may_stream=plan.starts_early)
     restoring = Task(partial(restorer.restore, child.pid))
     if not launch.weights.downloads and load_format(launch.command) != "dummy":
@@ -140,10 +142,11 @@ def run_attempt(
                 if restoring.wait(0):
                     restoring.result()
             with despite_errors():
-                return _Watch(target, child, restorer, launched).until_ready(check)
+                return _Watch(target, child, restorer, launched).until_ready(check, progress)
             return _Watched()
         finally:
             workspace.gate.open()
+            progress.end()
 
     def hand_over() -> None:
         with despite_errors():
@@ -173,7 +176,7 @@ class _Watch:
         self._watchdog = Watchdog(target.workspace, child, self._timeout)
         self._heartbeat = Heartbeat(target.launch.began)
 
-    def until_ready(self, check: Check | None) -> _Watched:
+    def until_ready(self, check: Check | None, progress: Progress) -> _Watched:
         builds = compilers.Watcher(self._workspace, self._child)
         while True:
             has_ended = self._child.ended.wait(POLL_SECONDS)  # a program may answer and end at once
@@ -187,6 +190,8 @@ class _Watch:
             if has_ended:
                 return _Watched()
             builds.look()
+            if self._target.is_only_vllm:  # a program may never start an engine
+                progress.look()
             if self._is_hung():
                 return self._stop(f"made no progress for {self._timeout:g} s")
 

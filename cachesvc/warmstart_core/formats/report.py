@@ -69,6 +69,7 @@ class Report:
     inputs: dict[str, Any] = field(default_factory=dict)
     weights: list[ModelWeights] = field(default_factory=list)
     confirms: str = ""  # an entry whose prewarm left its last check to this start
+    phase: str = ""  # only while the start is under way; its outcome may then still change
 
     @staticmethod
     def bypass(why: CacheError) -> "Report":
@@ -92,6 +93,7 @@ class Report:
             raise ValueError("its time has no zone")
         if moment > datetime.now(UTC):  # by a clock that is ahead, or a pod that lies
             report.time = now()
+        checked_phases({report.phase: 0} if report.phase else {})
         if _depth(report.inputs) > _DEEPEST:
             raise ValueError("its inputs are nested too deeply")
         return report
@@ -125,7 +127,7 @@ class Report:
     def __str__(self) -> str:
         reason = "" if self.outcome is Outcome.HIT else f" ({self.reason})"
         ready = "" if self.ready_seconds is None else f"; ready in {self.ready_seconds:.1f} s"
-        return f"{self.outcome}{reason}, {self.message}{ready}"
+        return f"{'so far a ' * bool(self.phase)}{self.outcome}{reason}, {self.message}{ready}"
 
     def document(self) -> dict[str, Any]:
         return {"version": VERSION, **asdict(self)}
@@ -153,9 +155,15 @@ def _depth(value: object) -> int:
     return depth
 
 
+def partial_file(report: Path) -> Path:
+    """Not the report's own file, whose appearing says that vLLM is ready."""
+    return report.with_name(f"{report.name}.partial")
+
+
 def clear_report(path: Path) -> None:
     """An earlier start's report must not pass for this one's. Raises OSError."""
     if path.is_symlink() or (path.exists() and not path.is_file()):
         raise CommandError(f"cannot write the report {path}: it is not a plain file")
     path.unlink(missing_ok=True)
+    partial_file(path).unlink(missing_ok=True)
     check_writable(path.parent)

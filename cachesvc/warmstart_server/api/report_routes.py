@@ -114,7 +114,7 @@ async def _document(request: Request, read: Callable[[Any], T]) -> T:
 
 def _of_a_start(document: Any) -> Report:
     report = Report.of(document)
-    if report.ready_seconds is None and report.outcome is not Outcome.BYPASS:
+    if report.ready_seconds is None and report.outcome is not Outcome.BYPASS and not report.phase:
         raise ValueError("it has no ready_seconds")
     report.encode()  # which fails on one that is nested too deeply
     return report

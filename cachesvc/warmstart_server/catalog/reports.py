@@ -30,7 +30,8 @@ class Reports:
             digest([namespace, sent.document()]),
             replace(sent.within_bounds(), time=now()),
         )
-        if self._keep(namespace, pod_uid, name, report) if pod_uid else self._is_new(name):
+        is_new = self._keep(namespace, pod_uid, name, report) if pod_uid else self._is_new(name)
+        if is_new and not report.phase:
             self._metrics.count(report)
 
     def _is_new(self, name: str) -> bool:
@@ -51,6 +52,9 @@ class Reports:
                     return False
                 counted_at = float(last["counted_at"])
             counts = time.time() - counted_at >= max(report.ready_seconds or 0, _SHORTEST_SECONDS)
+            if report.phase and not counts:  # its start's whole report has overtaken it
+                return False
+            counts &= not report.phase
             ours = {"sent": name, "counted_at": time.time() if counts else counted_at}
             write_small(self._bucket, place, json.dumps(report.document() | ours).encode())
         return counts

@@ -10,6 +10,7 @@ spec:
     plural: vllmdeployments
     singular: vllmdeployment
     shortNames: [vd]
+    categories: [warmstart]
   versions:
     - name: v1alpha1
       served: true
@@ -27,8 +28,9 @@ spec:
         - {name: Prewarm, type: string, jsonPath: '.status.conditions[?(@.type=="Prewarmed")].reason'}
         - {name: Status, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
-        - {name: Cache, type: string, jsonPath: .status.lastStart.outcome, priority: 1}
-        - {name: Start, type: number, jsonPath: .status.lastStart.seconds, priority: 1}
+        - {name: Cache, type: string, jsonPath: .status.lastStart.outcome}
+        - {name: Start, type: number, jsonPath: .status.lastStart.seconds}
+        - {name: Saved, type: number, jsonPath: .status.lastStart.savedSeconds}
         - {name: Endpoint, type: string, jsonPath: .status.endpoint, priority: 1}
       schema:
         openAPIV3Schema:

@@ -20,6 +20,13 @@ groups:
         annotations:
           summary: "Labelled pods in {{ $labels.resource_namespace }} run without the cache."
           runbook_url: docs/runbook.md#warmstartpodsunreported
+      - alert: WarmstartStartStuck
+        expr: max by (resource_namespace, starting_pod, phase) (warmstart_starting_pod_phase_seconds) > 1800
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pod {{ $labels.resource_namespace }}/{{ $labels.starting_pod }} has been in the phase {{ $labels.phase }} for over half an hour."
+          runbook_url: docs/runbook.md#warmstartstartstuck
       - alert: WarmstartStartSlowerAfterRollout
         # Scheduling and pulls vary from pod to pod, whatever was rolled out.
         expr: |
@@ -41,7 +48,7 @@ groups:
       - alert: WarmstartPrewarmCold
         # Its repeats come and go, so the hour is looked at as a whole.
         expr: |
-          count by (resource_namespace, resource, reason) (count_over_time(warmstart_resource_condition{type="Prewarmed", reason=~"CacheUnavailable|NotRestorable|Unsupported|NotScheduled|EntryLost|PodsMiss"}[1h]))
+          count by (resource_namespace, resource, reason) (count_over_time(warmstart_resource_condition{type="Prewarmed", reason=~"CacheUnavailable|NotRestorable|Unsupported|NotScheduled|EntryLost|PodsMiss|NewHardware"}[1h]))
             unless on (resource_namespace, resource) warmstart_resource_condition{type="Prewarmed", reason=~"Published|Skipped"}
             and on (resource_namespace, resource) warmstart_resource_condition{type="Prewarmed"}
         for: 15m

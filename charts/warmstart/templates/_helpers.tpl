@@ -84,7 +84,6 @@ spec:
   affinity: {{ toJson $values.affinity }}
   priorityClassName: {{ quote $values.priorityClassName }}
   securityContext: {{ include "warmstart.podSecurityContext" $root }}
-  {{- if eq (last .) "cache" }}
   topologySpreadConstraints:
     # Not by zone too: the scheduler would then spread nothing over nodes without that label.
     - topologyKey: kubernetes.io/hostname
@@ -92,8 +91,7 @@ spec:
       whenUnsatisfiable: ScheduleAnyway
       matchLabelKeys: [pod-template-hash]
       labelSelector:
-        matchLabels: {{ include "warmstart.selector" (list $root "cache") | fromYaml | toJson }}
-  {{- end }}
+        matchLabels: {{ include "warmstart.selector" . | fromYaml | toJson }}
   containers:
     - name: {{ last . }}
       image: {{ include "warmstart.image" $root | quote }}

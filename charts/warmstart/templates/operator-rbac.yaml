@@ -20,8 +20,17 @@ rules:
     resources: [vllmdeployments]
     verbs: [get, list, watch]
   - apiGroups: [warmstart.dev]
-    resources: [vllmdeployments/status]
+    resources: [cachedworkloads]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [warmstart.dev]
+    resources: [vllmdeployments/status, cachedworkloads/status]
     verbs: [patch]
+  - apiGroups: [apps]
+    resources: [replicasets, controllerrevisions] # they show labelled workloads that have no pod
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get]
   - apiGroups: [warmstart.dev]
     resources: [startreports] # no object of Kubernetes: the cache service asks about it
     verbs: [get, update] # the second vouches for a check that a report tells of
@@ -63,4 +72,48 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "warmstart.metadata" (list . "replicas") | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $account }}]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $account }}] # the webhook's certificate
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "warmstart.metadata" (list . "replicas") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "warmstart.name" . }}-replicas}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ .Release.Namespace | quote }}}
+{{- if .Values.prewarm.nodeLabels }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "warmstart.globalName" . }}-nodes
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "warmstart.globalName" . }}-nodes
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "warmstart.globalName" . }}-nodes}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ .Release.Namespace | quote }}}
 {{- end }}

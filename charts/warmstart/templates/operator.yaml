@@ -1,4 +1,5 @@
 {{- $operator := list . "operator" }}
+{{- $ownClass := printf "%s-prewarm" (include "warmstart.globalName" .) }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -17,9 +18,8 @@ kind: Deployment
 metadata:
   {{- include "warmstart.metadata" $operator | nindent 2 }}
 spec:
-  # There is no leader election, so there must never be two.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ .Values.operator.replicas }}
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
   selector:
     matchLabels:
       {{- include "warmstart.selector" $operator | nindent 6 }}
@@ -30,6 +30,15 @@ spec:
             - --token-file=/identity/token
             {{- with .Values.watchNamespaces }}
             - --namespaces={{ uniq . | join "," }}
+            {{- end }}
+            - --lease={{ .Release.Namespace }}/{{ include "warmstart.name" . }}-operator
+            - --max-prewarms={{ .Values.prewarm.maxConcurrent }}
+            - --prewarm-priority-class={{ .Values.prewarm.priorityClassName | default $ownClass }}
+            {{- if .Values.prewarm.labelled }}
+            - --prewarm-labelled
+            {{- end }}
+            {{- with .Values.prewarm.nodeLabels }}
+            - --node-labels={{ join "," . }}
             {{- end }}
             - --health-port=8080
             - --metrics-port=9090
@@ -50,3 +59,27 @@ spec:
           projected:
             sources:
               - serviceAccountToken: {path: token, audience: warmstart.dev/manage}
+{{- if gt (int .Values.operator.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "warmstart.metadata" $operator | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "warmstart.selector" $operator | nindent 6 }}
+{{- end }}
+{{- if not .Values.prewarm.priorityClassName }}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: {{ $ownClass }}
+description: Warmstart's prewarms, which give way to serving pods.
+# For a lower one, the Cluster Autoscaler adds no node.
+value: -10
+preemptionPolicy: Never
+{{- end }}

@@ -7,7 +7,7 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
   - apiGroups: [warmstart.dev]
-    resources: [vllmdeployments, vllmdeployments/scale, vllmdeployments/status]
+    resources: [vllmdeployments, vllmdeployments/scale, vllmdeployments/status, cachedworkloads]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -10,6 +10,7 @@ from pathlib import Path
 from devkit.cluster import kube
 from devkit.cluster.images import MODEL_PATH, Images
 from devkit.cluster.kube import Cluster, Object
+from devkit.demo.to_zero import go_to_zero_and_back
 from devkit.local import MINIO_SETTINGS, S3_CREDENTIALS, CheckError, missing_programs, wait_for
 from devkit.models import Model, completion, fetch_model
 from devkit.script import step
@@ -17,6 +18,7 @@ from devkit.script import step
 _NAME = "demo"
 _CRD = "vllmdeployments.warmstart.dev"
 _HOSTNAME = "kubernetes.io/hostname"
+_VARIABLES = {"VLLM_NO_USAGE_STATS": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
 _FETCH = (
     "import ssl, sys, urllib.request as r; data = sys.argv[2].encode() or None; "
     "context = ssl.create_default_context(cadata=sys.argv[3] or None); "
@@ -54,6 +56,8 @@ def demonstrate(model_name: str, kubeconfig: Path | None, load: str, scratch: Pa
         cluster.apply(namespace, resource(model, vllm, *nodes))
         _follow(cluster, namespace)
         _check(cluster, namespace)
+        cluster.kubectl("scale", "-n", namespace, f"vd/{_NAME}", "--replicas=0")
+        go_to_zero_and_back(cluster, namespace, model, vllm, _VARIABLES)
         step("cleaning up")
 
 
@@ -99,7 +103,7 @@ def _showing_trouble(cluster: Cluster, namespace: str) -> Iterator[None]:
 def _remove(cluster: Cluster, namespace: str) -> None:
     cluster.helm("uninstall", "warmstart", "-n", namespace, "--ignore-not-found")
     cluster.kubectl("delete", "namespace", namespace)
-    cluster.kubectl("delete", "crd", _CRD, "--ignore-not-found")
+    cluster.kubectl("delete", "crd", _CRD, "cachedworkloads.warmstart.dev", "--ignore-not-found")
 
 
 def install_with_s3(
@@ -154,10 +158,9 @@ def _server(
 
 
 def resource(model: Model, image: str, job_node: str, serving_node: str) -> Object:
-    variables = {"VLLM_NO_USAGE_STATS": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
     container = {
         "name": "vllm",
-        "env": [{"name": key, "value": value} for key, value in variables.items()],
+        "env": [{"name": key, "value": value} for key, value in _VARIABLES.items()],
         "resources": {"requests": {"cpu": "1", "memory": "2Gi"}},
         "securityContext": {"readOnlyRootFilesystem": True},
     }

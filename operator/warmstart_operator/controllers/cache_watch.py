@@ -27,9 +27,9 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class _Watched:
-    holder: str
+    holders: list[str]
     jobs: list[str]  # an answer from before these had ended would say nothing
-    keys: dict[str, bool] | None = None  # whether each that the holder has used has an entry
+    keys: dict[str, bool] | None = None  # whether each that they have used has an entry
 
 
 class CacheWatch:
@@ -41,8 +41,19 @@ class CacheWatch:
     def forget(self, owner: Key) -> None:
         self._watched.pop(owner, None)
 
+    def keys(self, owner: Key, revision: Revision, holders: list[str]) -> dict[str, bool] | None:
+        """None until the service has been asked, and then the owner is woken."""
+        jobs = [one.job for one in (*revision.pools, revision.weights_job) if one]
+        watched = self._watched.get(owner)
+        if not watched or (watched.holders, watched.jobs) != (holders, jobs):
+            watched = self._watched[owner] = _Watched(holders, jobs)
+        return watched.keys
+
+    def forget_all(self) -> None:
+        self._watched.clear()
+
     def cool(
-        self, owner: Key, revision: Revision, holder: str, starts: list[Start], now: float
+        self, owner: Key, revision: Revision, holders: list[str], starts: list[Start], now: float
     ) -> None:
         """Turn warm pools cold if need be. Which pool a launch key is for is not known, so all."""
         pools, copied = revision.pools, revision.weights_job
@@ -51,16 +62,14 @@ class CacheWatch:
         if is_busy or not (is_warm or revision.weights):
             self.forget(owner)
             return
-        watched, jobs = self._watched.get(owner), [one.job for one in (*pools, copied) if one]
-        if not watched or (watched.holder, watched.jobs) != (holder, jobs):
-            watched = self._watched[owner] = _Watched(holder, jobs)
-        if copied and watched.keys is not None:
-            revision.weights_job = weights.as_stored(copied, revision.weights, watched.keys)
+        keys = self.keys(owner, revision, holders)
+        if copied and keys is not None:
+            revision.weights_job = weights.as_stored(copied, revision.weights, keys)
         if not is_warm:
             return
         warm_since = max(one.ended_at for one in pools)
-        own = [one for one in starts if one.holder == holder and one.began > warm_since]
-        if why := _lost(revision, watched.keys) or _missed(own):
+        own = [one for one in starts if one.holder in holders and one.began > warm_since]
+        if why := _lost(revision, keys) or _missed(own):
             revision.pools = [
                 pool.gone_cold(one, *why, now) if one.state is State.WARM else one for one in pools
             ]
@@ -70,14 +79,16 @@ class CacheWatch:
         for owner, watched in self._watched.copy().items():
             by_namespace[owner[0]][owner] = watched
         for namespace, own in by_namespace.items():
-            path, asked = f"namespaces/{namespace}/holders", [one.holder for one in own.values()]
+            path = f"namespaces/{namespace}/holders"
+            asked = [holder for one in own.values() for holder in one.holders]
             try:
                 found = self._client.call("POST", path, {"holders": asked}, SEARCH_SECONDS)
             except CacheError as error:  # an outage says nothing of what the cache holds
                 _log.warning("cannot ask for the entries of %s: %s", namespace, error)
                 continue
             for owner, watched in own.items():
-                if (keys := dict(found[watched.holder])) != watched.keys:
+                keys = {key: has for one in watched.holders for key, has in found[one].items()}
+                if keys != watched.keys:
                     watched.keys = keys
                     self._changed(owner)
 

@@ -1,9 +1,12 @@
 """Keeping a ConfigMap in each namespace whose pods need it: the cache's CA, or the agent."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from warmstart_core.util.periodic import Periodic
 from warmstart_operator.kube.client import ApiError, Cluster
@@ -11,13 +14,31 @@ from warmstart_operator.model import names
 from warmstart_operator.model.spec import Object
 
 _TRUST_SECONDS = 10  # a namespace's resources share one look
-_FOLLOW_SECONDS = 10
+_FOLLOW_SECONDS, _LOOK_SECONDS = 10, 600
+_THREADS = 8
 _FORGET_SECONDS = 900  # a namespace that still needs it is asked for more often
 
 _log = logging.getLogger(__name__)
 
 
-def read_ca(cluster: Cluster, namespace: str, name: str) -> str:
+class PublishedCa:
+    """Read now and then, and not for each call to the service."""
+
+    def __init__(self, cluster: Cluster, namespace: str, name: str) -> None:
+        self._read, self._last = partial(_read_ca, cluster, namespace, name), ""
+
+    def start(self) -> None:
+        Periodic("reading the service's CA", self._refresh, _TRUST_SECONDS).start()
+
+    def __call__(self) -> str:
+        return self._last or self._refresh()
+
+    def _refresh(self) -> str:
+        self._last = self._read()
+        return self._last
+
+
+def _read_ca(cluster: Cluster, namespace: str, name: str) -> str:
     """Raises ValueError until the service has published it."""
     published = cluster.get("ConfigMap", namespace, name) or {}
     if names.CA_FILE not in published.get("data", {}):
@@ -31,6 +52,8 @@ class Copier:
         self._cluster, self.name, self._read = cluster, name, read
         self._copies: dict[str, tuple[Object | None, float]] = {}  # what each has, and when asked
         self.foreign: set[str] = set()  # the namespaces where its name has other contents
+        self._threads, self._copying = ThreadPoolExecutor(_THREADS), dict[str, Future[None]]()
+        self.needed_in: Callable[[], set[str]] = set  # though nobody asks
 
     def start(self) -> None:
         Periodic(f"copying {self.name}", self._follow, _FOLLOW_SECONDS).start()
@@ -41,10 +64,26 @@ class Copier:
         if copied is None or time.monotonic() - at > _TRUST_SECONDS:
             self._copies[namespace] = (self._try_to_copy(namespace), time.monotonic())
 
+    def copy_soon(self, namespace: str) -> Future[None] | None:
+        """For one thread alone. Returns what to wait for, unless the namespace has had its copy."""
+        copied, at = self._copies.get(namespace, (None, 0.0))
+        if namespace not in self._copying and (
+            copied is None or time.monotonic() - at > _TRUST_SECONDS
+        ):
+            self._copying[namespace] = copying = self._threads.submit(self.copy_to, namespace)
+            copying.add_done_callback(lambda _: self._copying.pop(namespace))
+        return None if copied else self._copying.get(namespace)
+
     def _follow(self) -> None:
         """Passes on a change at once, and tries failed copies again."""
         with suppress(ApiError, ValueError):  # copy_to reports that
             current = self._read()
+            for namespace in self.needed_in():
+                if (
+                    time.monotonic() - self._copies.get(namespace, (None, -math.inf))[1]
+                    > _LOOK_SECONDS
+                ):
+                    self.copy_to(namespace)
             for namespace, (copied, at) in self._copies.copy().items():
                 if time.monotonic() - at > _FORGET_SECONDS:
                     del self._copies[namespace]

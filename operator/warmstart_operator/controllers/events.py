@@ -19,6 +19,7 @@ def announce(cluster: Cluster, resource: Resource, conditions: dict[str, Conditi
     changed = {
         conditions[kind].reason: conditions[kind]
         for kind in ("Prewarmed", "Progressing")  # Ready only repeats the second
+        if kind in conditions
         if pod_status.condition(resource.body, kind).get("reason") != conditions[kind].reason
     }
     for condition in changed.values():

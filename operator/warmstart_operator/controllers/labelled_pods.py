@@ -3,21 +3,20 @@
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 
-from warmstart_core.formats.report import Outcome, Report
 from warmstart_core.store.http import HttpClient
-from warmstart_operator.controllers.copies import Copier
+from warmstart_operator.controllers.arrivals import Arrivals
 from warmstart_operator.controllers.events import announce_miss, warn
-from warmstart_operator.controllers.pod_follower import STARTING, Followed, PodFollower
+from warmstart_operator.controllers.pod_follower import STARTING, UNREPORTED, Followed, PodFollower
+from warmstart_operator.controllers.workloads import Workloads
 from warmstart_operator.kube.client import Cluster
 from warmstart_operator.manifests.injection import is_injected
 from warmstart_operator.model import names
 from warmstart_operator.model.pod_phases import moment, ready_since
 from warmstart_operator.model.pod_status import has_ended
 from warmstart_operator.model.spec import Object
+from warmstart_operator.model.starts import Start
 
-_UNREPORTED = "unreported"
 # From being ready to being overdue. With no probe, a pod is ready long before its vLLM is.
 _PROBED_SECONDS, _UNPROBED_SECONDS = 30, 1800
 _NOT_INJECTED = (
@@ -31,17 +30,20 @@ _SILENT = (
 
 
 class LabelledPods(PodFollower):
-    idle_seconds = 600  # which keeps its namespace's copies fresh
-
     def __init__(
         self,
         cluster: Cluster,
         client: HttpClient,
-        copiers: list[Copier],
+        may_work: Callable[[], bool],
+        arrivals: Arrivals,
+        workloads: Workloads,
         came_or_went: Callable[[], None],
     ) -> None:
-        super().__init__(cluster, client)
-        self._copiers, self._came_or_went = copiers, came_or_went
+        super().__init__(cluster, client, may_work)
+        self._arrivals, self._workloads, self._came_or_went = arrivals, workloads, came_or_went
+
+    def namespaces(self) -> set[str]:
+        return {key[0] for key in self._pods.copy()}
 
     def note(self, pod: Object, is_gone: bool) -> None:
         metadata = pod["metadata"]
@@ -54,39 +56,25 @@ class LabelledPods(PodFollower):
         pods = self._pods.copy().items()
         return Counter((key[0], one.outcome) for key, one in pods if not one.has_ended)
 
-    def _meet(self, pod: Object) -> Followed:
-        """The service forgets reports, so a restarted operator goes by the pod's annotations."""
-        annotations, known = (
-            pod["metadata"].get("annotations", {}),
-            Followed(pod["metadata"]["uid"]),
-        )
-        if (outcome := annotations.get(names.OUTCOME_ANNOTATION)) in (*Outcome, _UNREPORTED):
-            known.outcome = outcome
-        with suppress(KeyError, ValueError):
-            known.reported = moment(annotations[names.REPORTED_ANNOTATION])
-        return known
-
     def _look(self, known: Followed, pod: Object) -> int | None:
         if not is_injected(pod):
             self._give_up(known, pod, _NOT_INJECTED)
             return None
-        for copier in self._copiers:
-            copier.copy_to(pod["metadata"]["namespace"])
         return _last_started(pod)
 
-    def _take(self, known: Followed, pod: Object, report: Report) -> None:
-        noted = {names.OUTCOME_ANNOTATION: known.outcome, names.REPORTED_ANNOTATION: report.time}
-        self._annotate(pod, noted)
-        announce_miss(self._cluster, pod, pod["metadata"]["name"], report)
+    def _take(self, pod: Object, start: Start) -> None:
+        if owner := self._workloads.owner_of(pod):
+            self._arrivals.add(owner, start)
+        announce_miss(self._cluster, pod, start.pod, start.report)
 
     def _go_without(self, known: Followed, pod: Object) -> None:
-        if (ready := ready_since(pod)) and time.time() - ready > _grace(pod):
+        if not known.progress and (ready := ready_since(pod)) and time.time() - ready > _grace(pod):
             self._give_up(known, pod, _SILENT)
 
     def _give_up(self, known: Followed, pod: Object, why: str) -> None:
         if known.outcome == STARTING:
-            known.outcome = _UNREPORTED
-            self._annotate(pod, {names.OUTCOME_ANNOTATION: known.outcome})
+            self._annotate(pod, {names.OUTCOME_ANNOTATION: UNREPORTED})
+            known.outcome = UNREPORTED
             warn(self._cluster, pod, "NotCached", why)
 
 

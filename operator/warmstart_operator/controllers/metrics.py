@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from prometheus_client import (
@@ -19,8 +19,11 @@ from prometheus_client.registry import Collector
 from warmstart_core.formats.phases import PHASES, POD_PHASES
 from warmstart_core.formats.report import Outcome, Report
 from warmstart_operator.kube.work_queue import Key
+from warmstart_operator.model import names
 from warmstart_operator.model.job_result import ENDINGS, PoolResult
+from warmstart_operator.model.pod_phases import moment
 from warmstart_operator.model.spec import Object
+from warmstart_operator.model.starts import Start
 
 _PREWARM_BUCKETS = (30, 60, 120, 180, 300, 450, 600, 900, 1200, 1800, 3600, 7200)
 _RECONCILE_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
@@ -30,6 +33,10 @@ _OF_STARTS = {
     "starts": "The starts of the resource's pods.",
     "start_seconds": "The time that they took, from each pod's creation.",
     "start_saved_seconds": "The time that they saved.",
+}
+_OF_GPUS = {
+    "saved": "The time that the starts of the resource's pods saved, times their GPUs.",
+    "prewarm": "The time that its prewarms' pods ran, times their GPUs. Hooks count too.",
 }
 _ROLLOUTS = {"previousStart": "before", "lastStart": "after"}
 
@@ -42,8 +49,11 @@ class Metrics:
         self._failing: set[Key] = set()
         ProcessCollector(registry=registry)
         registry.register(self._resources)
-        self.labelled_pods = _LabelledPods()
-        registry.register(self.labelled_pods)
+        self.pods = _Pods()
+        registry.register(self.pods)
+        self.queued = Gauge(
+            "warmstart_prewarms_queued", "Prewarms that wait for their turn.", registry=registry
+        )
         self._prewarms = Counter(
             "warmstart_prewarms_total",
             "Prewarm Jobs that have ended.",
@@ -95,10 +105,15 @@ class Metrics:
         self._prewarms.labels(result.state, result.reason).inc()
         self._prewarm_duration.labels(result.state).observe(seconds)
 
-    def count_start(self, key: Key, report: Report) -> None:
+    def count_start(self, key: Key, start: Start) -> None:
+        report = start.report
         amounts = (1, report.total_seconds, report.saved_seconds or 0)
         for name, amount in zip(_OF_STARTS, amounts, strict=True):
             self._resources.starts[key].totals[name, report.outcome] += amount
+        self._resources.gpu_seconds[key]["saved"] += start.gpus * (report.saved_seconds or 0)
+
+    def count_spent(self, key: Key, gpu_seconds: float) -> None:
+        self._resources.gpu_seconds[key]["prewarm"] += gpu_seconds
 
     def show(self, key: Key, status: Object, model: str) -> None:
         if key not in self._resources.starts or self._resources.starts[key].model != model:
@@ -109,6 +124,15 @@ class Metrics:
     def forget(self, key: Key) -> None:
         self._resources.statuses.pop(key, None)
         self._resources.starts.pop(key, None)
+        self._resources.gpu_seconds.pop(key, None)
+
+    def forget_all(self) -> None:
+        for key in self.shown():
+            self.forget(key)
+        self._failing.clear()
+
+    def shown(self) -> list[Key]:
+        return list(self._resources.statuses.copy())
 
 
 @dataclass
@@ -117,11 +141,21 @@ class _Starts:
     totals: dict[tuple[str, str], float] = field(default_factory=lambda: defaultdict(float))
 
 
-class _LabelledPods(Collector):
+class _Pods(Collector):
     def __init__(self) -> None:
         self.counts: Callable[[], Mapping[tuple[str, str], int]] = dict
+        self.under_way: Callable[[], Iterable[tuple[Key, Report]]] = tuple
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        starting = GaugeMetricFamily(
+            "warmstart_starting_pod_phase_seconds",
+            "For how long a pod that is still starting has been in its present phase.",
+            labels=["resource_namespace", "starting_pod", "outcome", "phase"],
+        )
+        for key, report in self.under_way():
+            phase = report.phase if report.phase in PHASES else "other"
+            starting.add_metric([*key, report.outcome, phase], time.time() - moment(report.time))
+        yield starting
         pods = GaugeMetricFamily(
             "warmstart_labelled_pods",
             "Labelled pods, by the outcome of their last start, or as starting or unreported.",
@@ -136,6 +170,7 @@ class _Resources(Collector):
     def __init__(self) -> None:
         self.statuses: dict[Key, Object] = {}
         self.starts: dict[Key, _Starts] = {}
+        self.gpu_seconds: dict[Key, dict[str, float]] = defaultdict(lambda: defaultdict(float))
 
     def collect(self) -> Iterator[Metric]:
         for name, about in _OF_STARTS.items():
@@ -144,7 +179,14 @@ class _Resources(Collector):
             for key, starts in self.starts.copy().items():
                 for outcome in Outcome:  # all, so that the first start shows as an increase
                     total = starts.totals.get((name, outcome), 0)
-                    family.add_metric([*key, starts.model, outcome], total)
+                    family.add_metric([*_named(key), starts.model, outcome], total)
+            yield family
+        for name, about in _OF_GPUS.items():
+            family = CounterMetricFamily(
+                f"warmstart_resource_{name}_gpu_seconds", about, labels=_RESOURCE
+            )
+            for key in self.statuses.copy():
+                family.add_metric(_named(key), self.gpu_seconds.get(key, {}).get(name, 0))
             yield family
         conditions = GaugeMetricFamily(
             "warmstart_resource_condition",
@@ -157,10 +199,16 @@ class _Resources(Collector):
             labels=[*_RESOURCE, "rollout", "phase"],
         )
         for key, status in self.statuses.copy().items():
-            for one in status["conditions"]:
-                conditions.add_metric([*key, one["type"], one["reason"]], one["status"] == "True")
+            for one in status.get("conditions", ()):
+                conditions.add_metric(
+                    [*_named(key), one["type"], one["reason"]], one["status"] == "True"
+                )
             for name, rollout in _ROLLOUTS.items():
                 for phase, seconds in status.get(name, {}).get("phases", {}).items():
                     if phase in (*POD_PHASES, *PHASES):
-                        phases.add_metric([*key, rollout, phase], seconds)
+                        phases.add_metric([*_named(key), rollout, phase], seconds)
         yield from (conditions, phases)
+
+
+def _named(key: Key) -> list[str]:
+    return [key[0], key[1].removeprefix(names.WORKLOAD_PREFIX)]

@@ -3,22 +3,26 @@
 from dataclasses import replace
 from functools import partial
 
+from warmstart_core.util.digests import digest
+from warmstart_operator.controllers.turns import Claim, Turns
 from warmstart_operator.kube.child_index import ENDED_PODS
 from warmstart_operator.kube.owned import OwnedObjects
 from warmstart_operator.manifests import jobs
+from warmstart_operator.manifests.merge import merged
 from warmstart_operator.model import job_result, names, spec_digests, weights
-from warmstart_operator.model.job_result import PoolResult, State
+from warmstart_operator.model.job_result import PUBLISHED, QUEUED, PoolResult, State
 from warmstart_operator.model.pool import Seen, current, due_at, is_settled, next_state
 from warmstart_operator.model.spec import Object, Pool
 from warmstart_operator.model.state import Revision
 
 _MOST_PODS = 20  # of one Job
+_QUEUED_SECONDS = 60
 _KUBERNETES_OWN = (f"{names.GROUP}/", "batch.kubernetes.io/", "job-name", "controller-uid")
 
 
 class Jobs:
-    def __init__(self, owned: OwnedObjects, revision: Revision, now: float) -> None:
-        self._owned, self._revision, self._now = owned, revision, now
+    def __init__(self, owned: OwnedObjects, revision: Revision, now: float, turns: Turns) -> None:
+        self._owned, self._revision, self._now, self._turns = owned, revision, now, turns
         self._resource, self._spec = owned.resource, owned.resource.spec
         self.timers: list[float] = []
         self.ended: list[tuple[PoolResult, float]] = []  # and the seconds that each took
@@ -71,6 +75,29 @@ class Jobs:
         # With prewarming off, what is warm stays so for when it is turned on again.
         self._revision.pools = results or [one for one in recorded if one.state is State.WARM]
 
+    def take_as_warm(self, why: str) -> None:
+        known = (self._current(pool, may_repeat=False) for pool in self._spec.pools)
+        self._revision.pools = [self._warm(one, why) for one in known]
+
+    def _warm(self, result: PoolResult, why: str) -> PoolResult:
+        return replace(result, state=State.WARM, reason=PUBLISHED, message=why, ended_at=self._now)
+
+    def call_off(self) -> None:
+        """Keep only what is known of each pool."""
+        for name in self._owned.job_names():
+            self._owned.delete("Job", name)
+        self._revision.pools = [
+            one for one in self._revision.pools if one.state in (State.WARM, State.COLD)
+        ]
+
+    @property
+    def unfinished(self) -> set[str]:
+        """A Job that cannot start, or waits for a retry, must keep no other from its turn."""
+        results = (one for one in self._revision.pools if not is_settled(one))
+        return {
+            one.job for one in results if one.state is State.RUNNING and not self._spec.is_paused
+        }
+
     def unlabel_ended_pods(self) -> None:
         """A disruption budget counts them, and allows nothing while it has a pod of a Job."""
         common = self._spec.common_labels.keys()
@@ -96,7 +123,23 @@ class Jobs:
         return current(blank, self._revision.pools, job_name, self._now, may_repeat)
 
     def _follow(self, pool: Pool, before: PoolResult, serving: Object | None) -> PoolResult:
-        job = self._owned.get("Job", before.job) or self._owned.create(
+        claim, job = self._claim(before), self._owned.get("Job", before.job)
+        if job and not (self._turns.may_go_on(claim) or job_result.is_over(job)):
+            self._owned.delete("Job", before.job)
+            job = None
+        if not job and (twin := self._turns.done_by(claim)):
+            self._revision.add_holder(twin.holder)
+            return self._warm(before, f"the entry is in the cache, from Job {twin.job}")
+        if not job and (why := self._turns.why_wait(claim)):
+            self.timers.append(_QUEUED_SECONDS)
+            return replace(
+                before, state=State.RUNNING, reason=QUEUED, message=why, waiting_since=None
+            )
+        if before.node_labels:
+            pool = replace(
+                pool, placement=merged(pool.placement, {"nodeSelector": before.node_labels})
+            )
+        job = job or self._owned.create(
             jobs.job(self._resource, self._revision, pool, before.job, serving)
         )
         pods = self._owned.indexed_pods(job["metadata"]["uid"], _MOST_PODS)
@@ -111,4 +154,13 @@ class Jobs:
             self._owned.delete("Job", before.job)
         if step.result.reason in job_result.ENDINGS:
             self.ended.append((step.result, seen.age))
+        if step.result.state is State.WARM:
+            self._turns.passed(claim)
         return step.result
+
+    def _claim(self, result: PoolResult) -> Claim:
+        resource = self._resource
+        work = digest([resource.kind, result.placed, result.node_labels])
+        is_urgent = bool(self._spec.replicas) and not result.is_repeat
+        owner, holder = (resource.namespace, resource.owner), self._revision.holder(resource.uid)
+        return Claim(owner, result.job, work, holder, is_urgent)

@@ -12,10 +12,13 @@ from warmstart_operator.model.spec import Object
 
 _COLLECTIONS = {
     names.KIND: (f"apis/{names.GROUP}/{names.VERSION}", names.PLURAL),
+    names.WORKLOAD_KIND: (f"apis/{names.GROUP}/{names.VERSION}", names.WORKLOAD_PLURAL),
     "ConfigMap": ("api/v1", "configmaps"),
     "CustomResourceDefinition": ("apis/apiextensions.k8s.io/v1", "customresourcedefinitions"),
     "Deployment": ("apis/apps/v1", "deployments"),
     "Job": ("apis/batch/v1", "jobs"),
+    "Lease": ("apis/coordination.k8s.io/v1", "leases"),
+    "Node": ("api/v1", "nodes"),
     "Event": ("api/v1", "events"),
     "MutatingWebhookConfiguration": (
         "apis/admissionregistration.k8s.io/v1",
@@ -23,6 +26,8 @@ _COLLECTIONS = {
     ),
     "Pod": ("api/v1", "pods"),
     "PodDisruptionBudget": ("apis/policy/v1", "poddisruptionbudgets"),
+    "Secret": ("api/v1", "secrets"),
+    "StatefulSet": ("apis/apps/v1", "statefulsets"),
     "Service": ("api/v1", "services"),
 }
 _TIMEOUT_SECONDS = 30  # the client has none of its own
@@ -33,6 +38,10 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def may_pass(self) -> bool:
+        return self.status in (409, 429) or self.status >= 500
 
 
 class Cluster:
@@ -96,6 +105,12 @@ class Cluster:
             content_type="application/json-patch+json",
         )
 
+    def set_if_unchanged(self, item: Object, values: Object) -> Object:
+        """Raises ApiError, with 409, if another has written since we read it."""
+        return self.set(
+            item, values | {"/metadata/resourceVersion": item["metadata"]["resourceVersion"]}
+        )
+
     def annotate(self, item: Object, annotations: Object, marks: str = "annotations") -> None:
         """Or label it. None removes one."""
         metadata = item["metadata"]
@@ -121,7 +136,8 @@ class Cluster:
         path = f"/{api}/{scope}{plural}/{name}".rstrip("/")
         if method in ("post", "patch"):
             options["field_manager"] = names.MANAGER
-            if kind != names.KIND:  # a misspelt field of the template must not vanish in silence
+            # A misspelt field of the template must not vanish in silence.
+            if kind not in (names.KIND, names.WORKLOAD_KIND):
                 options["query_params"] = [("fieldValidation", "Strict")]
         try:
             response = self._api.request(

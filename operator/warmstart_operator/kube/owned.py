@@ -24,7 +24,7 @@ class OwnedObjects:
     def __init__(self, cluster: Cluster, child_index: ChildIndex, resource: Resource) -> None:
         self._cluster, self._child_index, self.resource = cluster, child_index, resource
         self._namespace = resource.namespace
-        self._owner = (resource.namespace, resource.name)
+        self._owner = (resource.namespace, resource.owner)
 
     def get(self, kind: str, name: str) -> Object | None:
         found = self._cluster.get(kind, self._namespace, name)

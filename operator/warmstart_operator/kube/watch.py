@@ -5,7 +5,7 @@ With only event handlers and an index, kopf adds no finalizer and keeps no state
 
 import asyncio
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -28,13 +28,19 @@ _CHILDREN = (
 )
 
 
+_REVISIONS = (("apps", "v1", "replicasets"), ("apps", "v1", "controllerrevisions"))
+
+Seen = Callable[[Object, bool], None]  # an object, and whether it has gone
+
+
 @dataclass(frozen=True)
 class Watchers:
     queue: WorkQueue
     child_index: ChildIndex
-    child_seen: Callable[[Object, bool], None]
-    any_resource_changed: Callable[[], None]
-    labelled_pod_seen: Callable[[Object, bool], None] | None
+    child_seen: Seen
+    resource_seen: Seen
+    labelled_seen: Seen | None  # pods, and the revisions of their workloads
+    has_workloads: bool  # Helm installs no new CRD in an upgrade
 
     def run(self, namespaces: list[str], health: str | None) -> None:
         """With no namespaces, all of them. `health` is the URL to serve that on."""
@@ -49,9 +55,10 @@ class Watchers:
             _operator(self._registry(), managed, namespace, None if number else health)
             for number, namespace in enumerate(places)
         ]
-        if seen := self.labelled_pod_seen:  # kopf has one selector for each kind
-            labelled = {_PODS: f"{names.INJECT_LABEL}=true"}
-            operators += [_operator(_of_pods(seen), labelled, one, None) for one in places]
+        if seen := self.labelled_seen:  # kopf has one selector for each kind
+            labelled = dict.fromkeys(_REVISIONS, f"{names.INJECT_LABEL}=true")
+            labelled[_PODS] = f"{names.INJECT_LABEL} in (true,prewarm)"
+            operators += [_operator(_of(labelled, seen), labelled, one, None) for one in places]
         await next(asyncio.as_completed(operators))
 
     def _registry(self) -> kopf.OperatorRegistry:
@@ -66,10 +73,14 @@ class Watchers:
             self.child_index[key[0]] = context["children"]
             self.queue.wake(key)
 
-        @kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=registry)
-        async def resource_changed(meta: kopf.Meta, **context: Any) -> None:
-            wake((meta["namespace"], meta["name"]), context)
-            self.any_resource_changed()
+        async def resource_changed(event: kopf.RawEvent, meta: kopf.Meta, **context: Any) -> None:
+            is_workload = event["object"]["kind"] == names.WORKLOAD_KIND
+            wake((meta["namespace"], names.WORKLOAD_PREFIX * is_workload + meta["name"]), context)
+            self.resource_seen(dict(event["object"]), event["type"] == "DELETED")
+
+        for plural in (names.PLURAL, *[names.WORKLOAD_PLURAL] * self.has_workloads):
+            kind = (names.GROUP, names.VERSION, plural)
+            kopf.on.event(*kind, registry=registry, id=plural)(resource_changed)
 
         async def child_changed(event: kopf.RawEvent, meta: kopf.Meta, **context: Any) -> None:
             if name := meta.annotations.get(names.OWNER_ANNOTATION):
@@ -82,13 +93,14 @@ class Watchers:
         return registry
 
 
-def _of_pods(seen: Callable[[Object, bool], None]) -> kopf.OperatorRegistry:
+def _of(kinds: Iterable[Kind], seen: Seen) -> kopf.OperatorRegistry:
     registry = _new_registry()
 
-    @kopf.on.event(*_PODS, registry=registry)
-    async def pod_changed(event: kopf.RawEvent, **_: Any) -> None:
+    async def changed(event: kopf.RawEvent, **_: Any) -> None:
         seen(dict(event["object"]), event["type"] == "DELETED")
 
+    for kind in kinds:
+        kopf.on.event(*kind, registry=registry, id=kind[2])(changed)
     return registry
 
 

@@ -15,8 +15,11 @@ _log = logging.getLogger(__name__)
 
 
 class WorkQueue:
-    def __init__(self, step: Callable[[str, str], float | None]) -> None:
-        self._step = step
+    def __init__(
+        self, step: Callable[[str, str], float | None], may_work: Callable[[], bool] = lambda: True
+    ) -> None:
+        self._step, self._may_work = step, may_work
+        self._put_off: set[Key] = set()
         self._threads = ThreadPoolExecutor(_WORKERS)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._slots = asyncio.Semaphore(_WORKERS)
@@ -25,6 +28,15 @@ class WorkQueue:
     def wake_from_thread(self, key: Key) -> None:
         if self._loop:
             self._loop.call_soon_threadsafe(self.wake, key)
+
+    def resume(self) -> None:
+        """From any thread, once it may work."""
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._wake_those_put_off)
+
+    def _wake_those_put_off(self) -> None:
+        while self._put_off:
+            self.wake(self._put_off.pop())
 
     def wake(self, key: Key) -> None:
         self._loop = asyncio.get_running_loop()
@@ -40,6 +52,10 @@ class WorkQueue:
             try:
                 async with self._slots:
                     woken.clear()
+                    if not self._may_work():
+                        self._put_off.add(key)
+                        del self._workers[key]
+                        return
                     delay = await asyncio.wrap_future(self._threads.submit(self._step, *key))
                 backoff = 0.25
             except Exception as error:

@@ -80,7 +80,7 @@ def ca_variable(settings: Settings, identity: str) -> dict[str, str]:
     return {"WARMSTART_CA_FILE": f"{identity}/{names.CA_FILE}"} if settings.ca_config_map else {}
 
 
-def identity_volume(settings: Settings, command: str, only_reads: bool, *more: Object) -> Object:
+def identity_volume(settings: Settings, command: str, only_reads: bool) -> Object:
     """The kubelet keeps all of these up to date under a running pod."""
     role = "write" if command == "prewarm" else "read" if only_reads else "serve"
     audience = f"{names.GROUP}/{role}"
@@ -89,7 +89,9 @@ def identity_volume(settings: Settings, command: str, only_reads: bool, *more: O
         items = [{"key": names.CA_FILE, "path": names.CA_FILE}]
         # Optional: without the CA a pod compiles, which is better than not starting.
         sources.append({"configMap": {"name": name, "items": items, "optional": True}})
-    return {"name": IDENTITY_VOLUME, "projected": {"sources": [*sources, *more]}}
+    noted = {"fieldPath": f"metadata.annotations['{names.PHASES_ANNOTATION}']"}
+    sources.append({"downwardAPI": {"items": [{"path": "phases", "fieldRef": noted}]}})
+    return {"name": IDENTITY_VOLUME, "projected": {"sources": sources}}
 
 
 def _variables(agent: Agent) -> dict[str, str]:
@@ -105,6 +107,4 @@ def _variables(agent: Agent) -> dict[str, str]:
 
 
 def _identity(agent: Agent) -> Object:
-    noted = {"fieldPath": f"metadata.annotations['{names.PHASES_ANNOTATION}']"}
-    phases = {"downwardAPI": {"items": [{"path": "phases", "fieldRef": noted}]}}
-    return identity_volume(agent.settings, agent.command, agent.cache_mode != "ReadWrite", phases)
+    return identity_volume(agent.settings, agent.command, agent.cache_mode != "ReadWrite")

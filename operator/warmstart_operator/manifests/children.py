@@ -57,7 +57,7 @@ def child(
         "labels": resource.spec.common_labels,
         "annotations": resource.spec.common_annotations,
     }
-    annotations = {names.OWNER_ANNOTATION: resource.name}
+    annotations = {names.OWNER_ANNOTATION: resource.owner}
     if keys := {marks: sorted(common[marks]) for marks in common if common[marks]}:
         annotations[names.COMMON_ANNOTATION] = json.dumps(keys, sort_keys=True)
     return {

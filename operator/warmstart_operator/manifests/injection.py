@@ -8,7 +8,6 @@ mounted where Python looks for the zip file of its standard library, which image
 import re
 from pathlib import PurePosixPath
 
-from warmstart_core.util.digests import digest
 from warmstart_operator.manifests.agent import (
     IDENTITY_VOLUME,
     ROOT,
@@ -16,9 +15,10 @@ from warmstart_operator.manifests.agent import (
     cache_variables,
     identity_volume,
 )
-from warmstart_operator.model import names
+from warmstart_operator.model import hooks, names
 from warmstart_operator.model.resource import Settings
 from warmstart_operator.model.spec import Object
+from warmstart_operator.model.workload import holder_for
 
 AGENT_VOLUME = "warmstart-agent"
 
@@ -30,6 +30,9 @@ _LIBRARIES = ("/usr/lib", "/usr/lib64", "/usr/local/lib", "/home/ray/anaconda3/l
 _VENV = "/opt/venv"
 _MAKES_THE_VENV = re.compile(rf"{_VENV}(?!/\w)")
 _MINOR_VERSIONS = range(11, 15)
+_OF_ANY_CONTAINER = ("name", "image", "imagePullPolicy", "securityContext")
+_FOR_A_COMPILE = ("initContainers", "volumes", "affinity", "resourceClaims", "resources")
+_PLATFORM = ("kubernetes.io/arch", "kubernetes.io/os")
 # The container then ends with the prewarm's own code, whatever a script around vLLM does.
 _UNDER_THE_AGENT = (
     'python3 -c "import warmstart_agent" 2>/dev/null && '
@@ -63,13 +66,14 @@ def injection(pod: Object, namespace: str, settings: Settings, config_map: str) 
     variables = cache_variables(settings, namespace, _IDENTITY) | ca_variable(settings, _IDENTITY)
     variables |= {"WARMSTART_INJECT": command, "WARMSTART_POD_DIR": ROOT}
     variables[names.HOLDER_VARIABLE] = _holder(metadata, namespace)
+    if command == "run":
+        variables["WARMSTART_POD_PHASES"] = f"{_IDENTITY}/phases"
     volumes = [
         {"name": AGENT_VOLUME, "configMap": {"name": config_map, "optional": True}},
         {"name": _WORK_VOLUME, "emptyDir": {}},
         identity_volume(settings, command, any(map(_only_reads, chosen.values()))),
     ]
-    noted = annotations | {names.INJECTED_ANNOTATION: "true"}
-    patch: list[Object] = [{"op": "add", "path": "/metadata/annotations", "value": noted}]
+    patch = _marked(pod)
     patch += _appended("/spec", spec, "volumes", volumes)
     for path, container in chosen.items():
         own = {one["name"] for one in container.get("env") or ()}
@@ -83,12 +87,35 @@ def injection(pod: Object, namespace: str, settings: Settings, config_map: str) 
     return patch
 
 
+def skipping(pod: Object) -> list[Object]:
+    """For a hook whose entry is warm: the pod only says so, and needs no GPU, node or volume."""
+    spec, amounts = pod["spec"], {"cpu": "50m", "memory": "32Mi"}
+    vllm = spec["containers"][0]
+    container = {field: vllm[field] for field in _OF_ANY_CONTAINER if field in vllm} | {
+        "command": ["sh", "-c", "echo warmstart: the entry is warm, so there is nothing to do"],
+        "resources": {"requests": amounts, "limits": amounts},
+    }
+    selector = spec.get("nodeSelector") or {}
+    kept = {field: spec[field] for field in spec if field not in _FOR_A_COMPILE} | {
+        "containers": [container],
+        "nodeSelector": {key: selector[key] for key in selector if key in _PLATFORM},
+    }
+    return [*_marked(pod), {"op": "replace", "path": "/spec", "value": kept}]
+
+
+def _marked(pod: Object) -> list[Object]:
+    noted = (pod["metadata"].get("annotations") or {}) | {names.INJECTED_ANNOTATION: "true"}
+    if names.FOR_ANNOTATION in noted:
+        noted.setdefault(names.WARMS_ANNOTATION, hooks.of_command(pod["spec"]["containers"][0]))
+    return [{"op": "add", "path": "/metadata/annotations", "value": noted}]
+
+
 def _holder(metadata: Object, namespace: str) -> str:
-    """One for each revision of a workload. A pod that is being admitted has no UID yet."""
+    """A pod that is being admitted has no UID yet."""
     owners = [one["uid"] for one in metadata.get("ownerReferences") or ()]
     revision = (metadata.get("labels") or {}).get("controller-revision-hash")
     name = owners or metadata.get("name") or metadata.get("generateName")
-    return digest([namespace, name, revision])[:32]
+    return holder_for(namespace, name, revision)
 
 
 def _containers(spec: Object, annotations: Object) -> dict[str, Object]:

@@ -42,7 +42,7 @@ class Findings:
 
 
 def conditions(resource: Resource, found: Findings) -> dict[str, Condition]:
-    prewarmed = _prewarmed(resource, found)
+    prewarmed = prewarm_condition(resource, found)
     if found.refusal:
         progressing = found.refusal
     elif resource.spec.is_paused and not (found.is_rolled_out and is_complete(found.deployment)):
@@ -83,7 +83,7 @@ def is_complete(deployment: Object | None) -> bool:
     return bool(deployment and _rollout(deployment, []).reason == "Complete")
 
 
-def _prewarmed(resource: Resource, found: Findings) -> Condition:
+def prewarm_condition(resource: Resource, found: Findings) -> Condition:
     if not resource.spec.pools:
         return Condition(False, "Skipped", "prewarm.policy is Never or cache.mode is Disabled")
     if found.refusal and len(found.pools) < len(resource.spec.pools):
@@ -139,11 +139,10 @@ def _pod_trouble(pod: Object) -> Condition | None:
     return None
 
 
-def status(
+def of_any_kind(
     resource: Resource, found: Findings, current: dict[str, Condition], now: datetime
 ) -> Object:
     generation = resource.body["metadata"]["generation"]
-    counts = (found.deployment or {}).get("status", {})
     listed = []
     for kind, condition in current.items():
         before = pod_status.condition(resource.body, kind)
@@ -159,10 +158,16 @@ def status(
                 "lastTransitionTime": since,
             }
         )
+    pools = [pool.as_status() for pool in found.pools]
+    return {"observedGeneration": generation, "conditions": listed, "pools": pools}
+
+
+def status(
+    resource: Resource, found: Findings, current: dict[str, Condition], now: datetime
+) -> Object:
+    counts = (found.deployment or {}).get("status", {})
     return _last_failure(resource, found, current["Progressing"], now) | {
-        "observedGeneration": generation,
-        "conditions": listed,
-        "pools": [pool.as_status() for pool in found.pools],
+        **of_any_kind(resource, found, current, now),
         "replicas": counts.get("replicas", 0),
         "readyReplicas": counts.get("readyReplicas", 0),
         "selector": ",".join(f"{name}={value}" for name, value in resource.selector(SERVE).items()),

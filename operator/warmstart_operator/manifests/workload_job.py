@@ -18,6 +18,7 @@ from warmstart_operator.manifests.pod import STARTUP_SECONDS, plain_pod
 from warmstart_operator.manifests.weights import with_weights
 from warmstart_operator.model import names
 from warmstart_operator.model.spec import Object, Spec
+from warmstart_operator.model.workload import annotated_container, vllm_container_in
 
 HOOKS = {
     "argocd": {
@@ -76,7 +77,9 @@ def jobs(workload: Object, wishes: Wishes) -> list[Object]:
 
 def _job(workload: Object, replica: Object, template: Object, pool: str, wishes: Wishes) -> Object:
     metadata, own = workload["metadata"], template.get("metadata", {})
-    vllm = _vllm_container(template["spec"]["containers"], wishes.container or _annotated(own))
+    vllm = vllm_container_in(
+        template["spec"]["containers"], wishes.container or annotated_container(own)
+    )
     if found := _SEVERAL_NODES.search(json.dumps(vllm)):
         raise CommandError(
             f"{metadata['name']} spans several nodes ({found[0]}), and a Job would join the group "
@@ -85,6 +88,10 @@ def _job(workload: Object, replica: Object, template: Object, pool: str, wishes:
     selecting = selected_by(workload["spec"].get("selector") or {})
     labels = {key: value for key, value in own.get("labels", {}).items() if key not in selecting}
     annotations = _MESHES | own.get("annotations", {}) | {names.CONTAINERS_ANNOTATION: vllm["name"]}
+    kind, name = workload["kind"], metadata["name"]
+    annotations[names.FOR_ANNOTATION] = (
+        name if kind == names.KIND else names.workload_owner(kind, name)
+    )
     labels = unrepelled(labels | {names.INJECT_LABEL: "prewarm"}, replica)
     spec = job_spec({"labels": labels, "annotations": annotations}, template["spec"], vllm["name"])
     spec["template"]["spec"] = _guarded(spec["template"]["spec"])
@@ -131,28 +138,6 @@ def _injection_check(vllm: Object) -> Object:
         "env": [{"name": "INJECTED", "valueFrom": {"fieldRef": noted}}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-
-
-def _annotated(metadata: Object) -> str | None:
-    listed = metadata.get("annotations", {}).get(names.CONTAINERS_ANNOTATION, "")
-    return found[0] if len(found := listed.replace(",", " ").split()) == 1 else None
-
-
-def _vllm_container(containers: list[Object], name: str | None) -> Object:
-    def mentions(word: str, *fields: str) -> list[Object]:
-        return [c for c in containers if word in str([c.get(one) for one in fields]).lower()]
-
-    guesses = (
-        containers,
-        mentions("/gpu", "resources"),
-        mentions("vllm", "command", "args"),
-        mentions("vllm", "image", "name"),
-    )
-    for fitting in [[one for one in containers if one["name"] == name]] if name else guesses:
-        if len(fitting) == 1:
-            return fitting[0]
-    listed = ", ".join(one["name"] for one in containers)
-    raise CommandError(f"name the container that runs vLLM with --container: one of {listed}")
 
 
 def _claimed(spec: Object) -> list[Object]:

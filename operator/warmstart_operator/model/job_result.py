@@ -1,7 +1,7 @@
 """What a pool's Job means for the rollout."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from warmstart_core.util.errors import ExitCode
@@ -19,6 +19,7 @@ class State(StrEnum):
 
 SCHEDULING, COMPILING, EVICTED = "Scheduling", "Compiling", "Evicted"
 NOT_SCHEDULED, NO_CAPACITY, RETRYING = "NotScheduled", "NoCapacity", "Retrying"
+QUEUED, PUBLISHED = "Queued", "Published"
 
 Verdict = tuple[State, str, str]  # with its reason and a message
 
@@ -31,7 +32,7 @@ _BY_EXIT_CODE = {
 }
 # Every reason with which a Job can end.
 ENDINGS = {
-    "Published": State.WARM,
+    PUBLISHED: State.WARM,
     NOT_SCHEDULED: State.COLD,
     **{reason: state for state, reason in _BY_EXIT_CODE.values()},
     **dict.fromkeys(("VllmFailed", "TimedOut", "OutOfDisk", "OutOfMemory"), State.FAILED),
@@ -60,12 +61,13 @@ class PoolResult:
     placed: str  # see Revision.placed
     waiting_since: float | None = None  # for a node
     lingers: bool = False  # the Job would not end by itself
-    # See next_job.py for these.
+    # See pool.py for these.
     number: int = 0  # of the Jobs that came before it
     failures: int = 0
     repeats: int = 0
     is_repeat: bool = False
     ended_at: float = 0
+    node_labels: dict[str, str] = field(default_factory=dict)  # of the new kind that it is for
 
     @property
     def holds_rollout(self) -> bool:
@@ -98,10 +100,14 @@ def has_ended(job: Object, how: str) -> bool:
     return bool(pod_status.condition(job, how).get("status") == "True")
 
 
+def is_over(job: Object) -> bool:
+    return has_ended(job, "Complete") or has_ended(job, "Failed")
+
+
 def judge(name: str, job: Object, pod: Object, wait: Wait) -> Verdict:
     is_kept = pod_status.is_kept_by_sidecar(pod)
     if has_ended(job, "Complete") or (is_kept and not pod_status.termination(pod)["exitCode"]):
-        return State.WARM, "Published", "the entry is in the cache"
+        return State.WARM, PUBLISHED, "the entry is in the cache"
     if len(wait.evictions) > wait.most_evictions:
         reason = "OutOfMemory" if "memory" in wait.evictions[-1].lower() else "OutOfDisk"
         evicted = f"Job {name} was evicted {len(wait.evictions)} times: {wait.evictions[-1]}"

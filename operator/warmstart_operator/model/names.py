@@ -8,6 +8,8 @@ GROUP = "warmstart.dev"
 VERSION = "v1alpha1"
 KIND = "VllmDeployment"
 PLURAL = "vllmdeployments"
+WORKLOAD_KIND = "CachedWorkload"
+WORKLOAD_PLURAL = "cachedworkloads"
 
 MANAGER = "warmstart"
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
@@ -23,6 +25,10 @@ PYTHON_ANNOTATION = f"{GROUP}/python-prefix"
 INJECTED_ANNOTATION = f"{GROUP}/injected"
 OUTCOME_ANNOTATION = f"{GROUP}/outcome"
 REPORTED_ANNOTATION = f"{GROUP}/reported"
+PROGRESS_ANNOTATION = f"{GROUP}/progress"
+PREWARM_ANNOTATION = f"{GROUP}/prewarm"
+FOR_ANNOTATION = f"{GROUP}/for"  # on the pod of `warmstart job`: as the owner, though it has none
+WARMS_ANNOTATION = f"{GROUP}/warms"  # there too: see hooks.of_command
 OWNER_ANNOTATION = f"{GROUP}/owner"  # the resource's whole name, which a label may not fit
 PHASES_ANNOTATION = f"{GROUP}/phases"
 RETRY_ANNOTATION = f"{GROUP}/retry"
@@ -34,7 +40,15 @@ CONTAINER = "vllm"
 PORT = 8000
 CA_FILE = "ca.crt"
 
+WORKLOAD_PREFIX = "cw/"  # before the name of a CachedWorkload, wherever either kind may be meant
+
 _LIMIT = 63
+
+
+def workload_owner(kind: str, name: str) -> str:
+    """Kinds may share a name."""
+    whole = f"{kind.lower()}-{name}"
+    return WORKLOAD_PREFIX + (whole if len(whole) <= _LIMIT else _with_digest(whole, digest(whole)))
 
 
 def child_name(name: str) -> str:

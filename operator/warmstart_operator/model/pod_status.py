@@ -22,6 +22,11 @@ def condition(item: Object, kind: str) -> Object:
     return next((found for found in conditions if found["type"] == kind), {})
 
 
+def is_kept_out(workload: Object) -> bool:
+    """Whether a quota refuses the pods of a Deployment."""
+    return "exceeded quota" in condition(workload, "ReplicaFailure").get("message", "")
+
+
 def _containers(pod: Object) -> list[Object]:
     status = pod.get("status", {})
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
@@ -116,3 +121,46 @@ def holder_of(pod: Object) -> str:
     """Empty if a user has set it to what the service would refuse."""
     holder = variable_of(pod, names.HOLDER_VARIABLE)
     return holder if HOLDER.fullmatch(holder) else ""
+
+
+def gpus_of(pod_spec: Object) -> int:
+    limits = ((one.get("resources") or {}).get("limits") or {} for one in pod_spec["containers"])
+    counts = (str(one[name]) for one in limits for name in one if re.search("/(gpu|mig-)", name))
+    return sum(int(count) for count in counts if count.isdecimal())
+
+
+def slimmed(pod: Object) -> Object:
+    """With only what the followers read, since thousands are kept."""
+
+    def only(item: Object, *fields: str) -> Object:
+        return {field: item[field] for field in fields if field in item}
+
+    def container(one: Object) -> Object:
+        probes = dict.fromkeys(only(one, "readinessProbe", "startupProbe"), True)
+        env = [
+            variable for variable in one.get("env", ()) if variable["name"] == names.HOLDER_VARIABLE
+        ]
+        return only(one, "name", "image", "resources") | probes | {"env": env}
+
+    metadata, status = pod["metadata"], pod.get("status", {})
+    ours = {
+        key: value
+        for key, value in metadata.get("annotations", {}).items()
+        if key.startswith(names.GROUP)
+    }
+    listed = {
+        "conditions": ("type", "status", "lastTransitionTime"),
+        **dict.fromkeys(
+            ("containerStatuses", "initContainerStatuses"), ("name", "state", "restartCount")
+        ),
+    }
+    return only(pod, "apiVersion", "kind") | {
+        "metadata": only(metadata, "name", "namespace", "uid", "creationTimestamp")
+        | {"annotations": ours},
+        "spec": {
+            "containers": list(map(container, pod["spec"]["containers"])),
+            "volumes": [only(one, "name") for one in pod["spec"].get("volumes", ())],
+        },
+        "status": only(status, "phase")
+        | {name: [only(one, *listed[name]) for one in status.get(name, ())] for name in listed},
+    }

@@ -13,12 +13,13 @@ from warmstart_operator.model.job_result import NOT_SCHEDULED, RETRYING, PoolRes
 from warmstart_operator.model.pod_phases import moment
 from warmstart_operator.model.spec import Object, Prewarm
 
-ENTRY_LOST, PODS_MISS = "EntryLost", "PodsMiss"
+ENTRY_LOST, PODS_MISS, NEW_HARDWARE = "EntryLost", "PodsMiss", "NewHardware"
 
 _MAY_PASS = ("VllmFailed",)  # as when the hub answers 503
 _WORTH_REPEATING = (
     ENTRY_LOST,
     PODS_MISS,
+    NEW_HARDWARE,
     "CacheUnavailable",
     NOT_SCHEDULED,
     "TimedOut",
@@ -41,7 +42,7 @@ class Seen:
 
     @property
     def has_ended(self) -> bool:
-        return any(job_result.has_ended(self.job, how) for how in ("Complete", "Failed"))
+        return job_result.is_over(self.job)
 
     @property
     def age(self) -> float:
@@ -122,7 +123,13 @@ def gone_cold(result: PoolResult, reason: str, message: str, now: float) -> Pool
     """Of a pool that was warm. A day of that makes up for its earlier repeats."""
     repeats = result.repeats if now - result.ended_at < _LONGEST_REPEAT_SECONDS else 0
     return replace(
-        result, state=State.COLD, reason=reason, message=message, ended_at=now, repeats=repeats
+        result,
+        state=State.COLD,
+        reason=reason,
+        message=message,
+        ended_at=now,
+        repeats=repeats,
+        node_labels={},
     )
 
 
@@ -138,8 +145,10 @@ def due_at(result: PoolResult, may_repeat: bool) -> float | None:
 
 def successor(result: PoolResult) -> PoolResult:
     is_retry = result.reason == RETRYING
+    has_gone = result.reason == NOT_SCHEDULED and result.repeats > 1  # that kind of node, it seems
     return replace(
         result,
+        node_labels={} if has_gone else result.node_labels,
         state=State.RUNNING,
         reason="",
         waiting_since=None,

@@ -14,6 +14,8 @@ class Settings:
     vllm_image: str
     ca_config_map: str | None = None  # in each resource's own namespace
     is_ipv6: bool = False  # pods' first addresses are
+    prewarm_priority_class: str = ""
+    prewarms_labelled: bool = False  # unless a workload's annotation says otherwise
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,15 @@ class Resource:
     @property
     def name(self) -> str:
         return str(self.body["metadata"]["name"])
+
+    @property
+    def owner(self) -> str:
+        """What its children and the operator's queues call it."""
+        return self.name
+
+    @property
+    def kind(self) -> str:
+        return str(self.body.get("kind", names.KIND))
 
     @property
     def namespace(self) -> str:
@@ -54,7 +65,7 @@ class Resource:
 
     @property
     def as_owner(self) -> Object:
-        kind = {"apiVersion": f"{names.GROUP}/{names.VERSION}", "kind": names.KIND}
+        kind = {"apiVersion": f"{names.GROUP}/{names.VERSION}", "kind": self.kind}
         return kind | {"name": self.name, "uid": self.uid, "controller": True}
 
     def has_lost(self, child: Object) -> bool:
@@ -62,9 +73,9 @@ class Resource:
         metadata = child["metadata"]
         owners = {(one["kind"], one["name"]) for one in metadata.get("ownerReferences", ())}
         return (
-            owners <= {(names.KIND, self.name)}
+            owners <= {(self.kind, self.name)}
             and metadata.get("labels", {}).get(names.MANAGED_BY_LABEL) == names.MANAGER
-            and metadata.get("annotations", {}).get(names.OWNER_ANNOTATION) == self.name
+            and metadata.get("annotations", {}).get(names.OWNER_ANNOTATION) == self.owner
         )
 
     def has_outlived(self, child: Object) -> bool:

@@ -44,7 +44,7 @@ def _of_compilation(spec: Spec, args: list[str], pod: Object) -> str:
     command = {field: written[field] for field in _COMMAND if written.get(field)}
     if spec.caches_weights:  # a revision of its own, which has its commits and today's agent
         command["weights"] = True
-    return _short([command, _pruned(pod, _CANNOT_AFFECT_COMPILATION)])
+    return _short([command, pruned(pod, _CANNOT_AFFECT_COMPILATION)])
 
 
 def of_launch_key(spec: Spec) -> str:
@@ -73,15 +73,15 @@ def of_placement(spec: Spec) -> Any:
 
 def of_job(spec: Spec) -> str:
     """What else a Job is made of: a change here may mend one that failed or cannot start."""
-    made_of = [spec.prewarm.timeout_seconds, _pruned(spec.pod, ONLY_FOR_SERVING)]
+    made_of = [spec.prewarm.timeout_seconds, pruned(spec.pod, ONLY_FOR_SERVING)]
     later = [spec.written.get("prewarm", {}).get("template"), spec.written.get("commonMetadata")]
     return _short(made_of + (later if any(later) else []))
 
 
 def _of_any_size(pod: Object) -> Any:
-    pod = _pruned(pod, _CANNOT_AFFECT_COMPILATION)
+    pod = pruned(pod, _CANNOT_AFFECT_COMPILATION)
     sized = {name: pod[name] for name in ("containers", "initContainers", "volumes") if name in pod}
-    return {name: pod[name] for name in pod.keys() - sized.keys()} | _pruned(sized, _AMOUNTS)
+    return {name: pod[name] for name in pod.keys() - sized.keys()} | pruned(sized, _AMOUNTS)
 
 
 def _significant(args: list[str]) -> list[str]:
@@ -104,13 +104,13 @@ def _short(value: object) -> str:
     return digest(value)[:16]
 
 
-def _pruned(value: Any, fields: frozenset[str]) -> Any:
+def pruned(value: Any, fields: frozenset[str]) -> Any:
     """Without `fields`, and without what is left saying nothing, as a container's bare name."""
     if isinstance(value, dict):
-        kept = {name: _pruned(item, fields) for name, item in value.items() if name not in fields}
+        kept = {name: pruned(item, fields) for name, item in value.items() if name not in fields}
         if isinstance(containers := kept.get("containers"), list):
             kept["containers"] = [one for one in containers if one != {"name": names.CONTAINER}]
         return {name: item for name, item in kept.items() if item not in ({}, [])}
     if isinstance(value, list):
-        return [_pruned(item, fields) for item in value]
+        return [pruned(item, fields) for item in value]
     return value

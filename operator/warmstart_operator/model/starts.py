@@ -24,6 +24,7 @@ class Start:
     pod: str
     holder: str
     report: Report
+    gpus: int = 0
 
     @property
     def began(self) -> float:
@@ -40,13 +41,21 @@ def image_of(pod: Object) -> str:
     return str(vllm_container(pod["spec"]).get("image", ""))
 
 
-def with_starts(status: Object, state: SavedState, arrived: list[Start]) -> Object:
-    """The two fields, brought up to date. The state keeps what a later comparison needs."""
+def with_starts(
+    status: Object, state: SavedState, arrived: list[Start], images: dict[str, str] | None = None
+) -> Object:
+    """The two fields, brought up to date. The state keeps what a later comparison needs.
+
+    `images` has the holders whose starts count, with their images; by default, the Deployment's.
+    """
+    if images is None:
+        template = state.serving and state.serving.template
+        images = {holder_of(template): image_of(template)} if template else {}
     found = {name: status[name] for name in FIELDS if name in status}
     for start in sorted(arrived, key=lambda start: start.report.time):
-        if not state.serving or start.holder != holder_of(state.serving.template):
+        if start.holder not in images:
             continue  # a pod of the spec that is being replaced
-        image, inputs = image_of(state.serving.template), shown_inputs(start.report.inputs)
+        image, inputs = images[start.holder], shown_inputs(start.report.inputs)
         rollout, last = digest([start.holder, image])[:16], found.get("lastStart")
         changed = last.get("changes", []) if last else []
         if last and rollout != state.last_start.get("rollout"):

@@ -16,6 +16,7 @@ from warmstart_operator.model.spec import Object, Spec
 from warmstart_operator.model.weights import Resolved
 
 _EARLIER_REVISIONS = 3  # going back to one of these needs no Job
+_MOST_HOLDERS = 16
 
 
 @dataclass
@@ -33,6 +34,16 @@ class Revision:
     weights_job: PoolResult | None = None
     weights: list[Resolved] = field(default_factory=list)
     hub_revisions: str = ""  # what those were resolved from: see spec_digests.of_hub_revisions
+    # Those of a labelled workload's pods, and of another resource whose Job did the work.
+    other_holders: list[str] = field(default_factory=list)
+    hardware: dict[str, list[str]] = field(default_factory=dict)  # by pool: see hardware.py
+
+    def holders(self, resource_uid: str) -> list[str]:
+        return [self.holder(resource_uid), *self.other_holders]
+
+    def add_holder(self, holder: str) -> None:
+        if holder not in self.other_holders:
+            self.other_holders = [*self.other_holders, holder][-_MOST_HOLDERS:]
 
     def holder(self, resource_uid: str) -> str:
         """What its pods show the cache service, and what a pin names."""
@@ -61,6 +72,8 @@ class SavedState:
     serving: Serving | None = None
     last_start: Object = field(default_factory=dict)  # see starts.py
     has_budget: bool = False
+    warm_for: list[str] = field(default_factory=list)  # see hooks.of_pod
+    command: str = ""  # of a labelled workload: see hooks.of_command
 
     @staticmethod
     def of(body: Object) -> "SavedState":

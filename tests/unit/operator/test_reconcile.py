@@ -13,6 +13,7 @@ from support.resources import SETTINGS
 from warmstart_core.formats.report import Outcome, Report
 from warmstart_core.util.errors import CacheError, Reason
 from warmstart_operator.controllers import pod_follower
+from warmstart_operator.controllers.arrivals import Arrivals
 from warmstart_operator.controllers.labelled_pods import LabelledPods
 from warmstart_operator.controllers.start_reports import StartReports
 from warmstart_operator.model import names
@@ -93,7 +94,7 @@ def client(monkeypatch):
 
 
 def test_a_resources_start_is_asked_for_until_it_comes_and_counts_once(client):
-    follower = StartReports(Mock(), client, lambda _: None)
+    follower = StartReports(Mock(), client, bool, arrivals := Arrivals(print))
     follower.note(pod := running_pod(0), False)
     assert follower.follow("team", "p") <= 1
     report = Report(Outcome.HIT, "Restored", "", confirms="e" * 32)
@@ -101,20 +102,21 @@ def test_a_resources_start_is_asked_for_until_it_comes_and_counts_once(client):
     for _ in range(2):
         assert follower.follow("team", "p") is None
         follower.note(pod, False)
-    assert [start.report for start in follower.arrived(("team", "m"))] == [report]
+    assert [start.report for start in arrivals.of(("team", "m"))] == [report]
     assert client.call.call_args.args[:2] == ("PUT", f"namespaces/team/entries/{'e' * 32}/check")
 
 
 def test_a_start_from_before_the_operators_own_is_not_counted_again(client):
-    follower = StartReports(Mock(), client, lambda _: None)
+    follower = StartReports(Mock(), client, bool, arrivals := Arrivals(print))
     follower.note(running_pod(100), False)
     assert (follower.follow("team", "p"), client.call.called) == (None, False)
+    assert arrivals.of(("team", "m")) == []
 
 
 @pytest.mark.parametrize(("ready_for", "outcome"), [(5, "starting"), (60, "unreported")])
 def test_a_labelled_pod_that_stays_silent_is_told_of_once(client, ready_for, outcome):
     cluster = FakeCluster([pod := running_pod(ready_for)])
-    follower = LabelledPods(cluster, client, [], lambda: None)
+    follower = LabelledPods(cluster, client, bool, Mock(), Mock(), int)
     follower.note(pod, False)
     for _ in range(2):
         follower.follow("team", "p")
