@@ -13,8 +13,8 @@ def test_a_miss_publishes_and_the_next_start_hits(agent):
     assert (warm["version"], warm["outcome"], warm["published"]) == (1, "hit", False)
     assert warm["kinds"]["triton"] == {"restored": 1, "new": 0}
     assert sum(warm["phases"].values()) == pytest.approx(warm["ready_seconds"], abs=0.02)
-    assert agent.log.startswith("warmstart: hit, 0 graphs, 0.0 MB in ")
-    assert len(agent.log.splitlines()) == 1
+    (last,) = (line for line in agent.log.splitlines() if "so far a hit" not in line)
+    assert last.startswith("warmstart: hit, 0 graphs, 0.0 MB in ")
 
 
 def test_the_default_cache_is_a_folder_under_the_users_cache_directory(agent):

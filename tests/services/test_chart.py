@@ -106,10 +106,11 @@ def test_the_webhook_sees_only_labelled_pods_where_the_operator_works_and_can_be
         found = [one for (kind, _), one in render(*values).items() if kind.startswith("Mutating")]
         return [hook for one in found for hook in one["webhooks"]]
 
-    (hook,) = webhooks("watchNamespaces={a}")
-    assert hook["namespaceSelector"]["matchExpressions"][0]["values"] == ["a"]
-    assert hook["objectSelector"]["matchExpressions"][0]["values"] == ["true", "prewarm"]
-    assert (hook["failurePolicy"], hook["timeoutSeconds"]) == ("Ignore", 2)
+    first, again = webhooks("watchNamespaces={a}")
+    for hook in (first, again):
+        assert hook["namespaceSelector"]["matchExpressions"][0]["values"] == ["a"]
+        assert hook["objectSelector"]["matchExpressions"][0]["values"] == ["true", "prewarm"]
+        assert (hook["failurePolicy"], hook["timeoutSeconds"]) == ("Ignore", 2)
     assert webhooks("injection.enabled=false") == []
 
 

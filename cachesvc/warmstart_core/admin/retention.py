@@ -50,7 +50,9 @@ class Collector:
         if not dry_run:
             found, doomed = self._remove(found, doomed, idle_before)
             swept = self._sweep(found, idle_before)
-        sizes = charged_sizes(found.entries.values())
+        # What a removed entry shared now counts for others.
+        left = self._inventory(namespace) if doomed and not dry_run else found
+        sizes = charged_sizes(left.entries.values())
         kept = {place: size for place, size in sizes.items() if place not in doomed}
         return Collection(
             _removals(found, doomed),
