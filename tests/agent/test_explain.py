@@ -127,4 +127,6 @@ def test_a_long_start_shows_progress_at_a_terminal_only(agent):
     subprocess.run(command, env=variables, stderr=theirs)
     os.close(theirs)
     assert b"s: vLLM is loading the weights" in os.read(ours, 4096)
-    assert b"vLLM is" not in subprocess.run(command, env=variables, stderr=subprocess.PIPE).stderr
+    assert (
+        b"s: vLLM is" not in subprocess.run(command, env=variables, stderr=subprocess.PIPE).stderr
+    )

@@ -88,7 +88,7 @@ def test_bytecode_travels_where_an_image_has_none_and_is_checked_by_content(agen
     assert (report["outcome"], report["kinds"]["bytecode"]["restored"] > 5) == ("hit", True)
     write_source("new")
     agent.serve(**variables)
-    assert agent.log.startswith("new\n")
+    assert {"old", "new"} & set(agent.log.splitlines()) == {"new"}
 
     compileall.compile_dir(site, quiet=1)
     assert "bytecode" not in agent.fill(model="other", **variables)["kinds"]

@@ -106,8 +106,9 @@ def test_the_webhook_sees_only_labelled_pods_where_the_operator_works_and_can_be
         found = [one for (kind, _), one in render(*values).items() if kind.startswith("Mutating")]
         return [hook for one in found for hook in one["webhooks"]]
 
-    first, again = webhooks("watchNamespaces={a}")
-    for hook in (first, again):
+    hooks = webhooks("watchNamespaces={a}")
+    assert len({hook["clientConfig"]["service"]["name"] for hook in hooks}) == 3
+    for hook in hooks:
         assert hook["namespaceSelector"]["matchExpressions"][0]["values"] == ["a"]
         assert hook["objectSelector"]["matchExpressions"][0]["values"] == ["true", "prewarm"]
         assert (hook["failurePolicy"], hook["timeoutSeconds"]) == ("Ignore", 2)

@@ -70,9 +70,10 @@ labels:
 {{- define "warmstart.pod" -}}
 {{- $root := first . }}
 {{- $values := get $root.Values (last .) }}
+{{- $role := ternary (dict "warmstart.dev/replica" "standby") dict (eq (last .) "operator") }}
 {{- $scheme := ternary "HTTPS" "HTTP" (and (eq (last .) "cache") $root.Values.cache.tls.enabled) -}}
 metadata:
-  labels: {{ merge (include "warmstart.selector" . | fromYaml) $values.podLabels | toJson }}
+  labels: {{ merge (include "warmstart.selector" . | fromYaml) $role $values.podLabels | toJson }}
   annotations: {{ toJson $values.podAnnotations }}
 spec:
   serviceAccountName: {{ include "warmstart.name" $root }}-{{ last . }}

@@ -4,8 +4,8 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: {{ include "warmstart.globalName" . }}
 webhooks:
-  {{- range $name := list "inject" "inject-again" }}
-  - name: {{ $name }}.warmstart.dev
+  {{- range $service := list "operator" "standby" "leader" }}
+  - name: {{ ternary "inject" (printf "inject-by-%s" $service) (eq $service "operator") }}.warmstart.dev
     admissionReviewVersions: [v1]
     # A pod that misses the webhook starts as it would without it.
     failurePolicy: Ignore
@@ -17,7 +17,7 @@ webhooks:
     clientConfig:
       service:
         namespace: {{ $.Release.Namespace | quote }}
-        name: {{ include "warmstart.name" $ }}-operator
+        name: {{ include "warmstart.name" $ }}-{{ $service }}
         path: /pods
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
@@ -29,13 +29,28 @@ webhooks:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: In, values: {{ uniq . | toJson }}}
     {{- end }}
-    {{- if eq $name "inject-again" }}
-    # A second try, for a pod whose first call met a replica that had just died.
+    {{- if ne $service "operator" }}
+    # A Service sends calls to a dead replica for a while, so each replica is then tried in turn.
     matchConditions:
       - name: missed
         expression: "!has(object.metadata.annotations) || !('warmstart.dev/injected' in object.metadata.annotations)"
     {{- end }}
   {{- end }}
+{{- range $role := list "standby" "leader" }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "warmstart.metadata" (list $ $role) | nindent 2 }}
+spec:
+  # So the route is there by the time that `helm install --wait` returns.
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "warmstart.selector" (list $ "operator") | nindent 4 }}
+    warmstart.dev/replica: {{ $role }}
+  ports:
+    - {name: https-webhook, port: 443, targetPort: webhook}
+{{- end }}
 ---
 # The operator fills it at run time. It has no data here, so a sync leaves that alone.
 apiVersion: v1

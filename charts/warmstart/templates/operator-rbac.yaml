@@ -90,6 +90,11 @@ rules:
     resources: [secrets]
     resourceNames: [{{ $account }}] # the webhook's certificate
     verbs: [get, patch]
+  {{- if .Values.injection.enabled }}
+  - apiGroups: [""]
+    resources: [pods] # each replica labels its own, for the webhook's Services
+    verbs: [get, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

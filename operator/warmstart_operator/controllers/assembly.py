@@ -16,6 +16,7 @@ from warmstart_operator.controllers.nodes import Nodes
 from warmstart_operator.controllers.pins import Pinner
 from warmstart_operator.controllers.pod_follower import PodFollower
 from warmstart_operator.controllers.reconciler import Reconciler
+from warmstart_operator.controllers.replica_label import ReplicaLabel
 from warmstart_operator.controllers.spending import Spending
 from warmstart_operator.controllers.start_reports import StartReports
 from warmstart_operator.controllers.turns import Claim, Turns
@@ -93,6 +94,7 @@ class Operator:
         certificate = WebhookCertificate(cluster, home, chart)
         _until_it_works("the webhook's certificate", certificate.keep)
         certificate.loop.start()
+        ReplicaLabel(cluster, home, self._lease).loop.start()
         serve_admission(port, certificate.served, self._injector.review)
 
     def run(self, most_prewarms: int, node_labels: list[str], health: str | None) -> None:

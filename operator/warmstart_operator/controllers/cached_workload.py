@@ -15,6 +15,7 @@ from warmstart_operator.manifests.status import Condition
 from warmstart_operator.model import hooks, names
 from warmstart_operator.model.job_result import State
 from warmstart_operator.model.pod_status import is_kept_out, vllm_container
+from warmstart_operator.model.pool import NEW_HARDWARE
 from warmstart_operator.model.spec import Object
 from warmstart_operator.model.starts import Start, image_of, with_starts
 from warmstart_operator.model.workload import Workload, comparable
@@ -130,7 +131,11 @@ class _Care(Upkeep):
             if keys is None and not revision.pools:
                 watch.loop.wake()
                 return
-            self._credit_pods(keys or {})
+            # Its pods and their entries may be of the old kind of node, so a Job must tell.
+            if not (
+                workload.wants_prewarm and any(p.reason == NEW_HARDWARE for p in revision.pools)
+            ):
+                self._credit_pods(keys or {})
         if is_prewarming:
             self._jobs.unlabel_ended_pods()
             self._jobs.advance(workload.template, True, set())
@@ -140,9 +145,8 @@ class _Care(Upkeep):
     def _credit_pods(self, keys: dict[str, bool]) -> None:
         revision, stored = self._revision, sorted(key for key in keys if keys[key])
         own = (one for one in self._starts if one.holder in revision.other_holders)
-        if set(stored) - set(revision.warm_keys or ()) or any(
-            one.report.outcome is Outcome.HIT for one in own
-        ):
+        has_hit = any(one.report.outcome is Outcome.HIT for one in own)
+        if has_hit or set(stored) - set(revision.warm_keys or ()):
             revision.warm_keys = stored or revision.warm_keys
             self._jobs.take_as_warm("its pods have filled the cache")
 

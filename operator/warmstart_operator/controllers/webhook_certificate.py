@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from warmstart_core.util.periodic import Periodic
 from warmstart_net.certificates import Pair, current_ca, current_server
 from warmstart_net.tls import Certificate
+from warmstart_operator.controllers.replica_label import LEADER, STANDBY
 from warmstart_operator.kube.client import Cluster
 
 _FIELD = "ca.pem"
@@ -33,7 +34,8 @@ class WebhookCertificate:
                 secret, {"/data": {_FIELD: base64.b64encode(ca.pem).decode()}}
             )
         self._ca = ca
-        self._server = current_server(self._server, ca, [f"{name}.{self._home}.svc"], now)
+        hosts = [f"{self._chart}-{one}.{self._home}.svc" for one in ("operator", LEADER, STANDBY)]
+        self._server = current_server(self._server, ca, hosts, now)
         self.served.load(self._server.pem)
         self._publish(base64.b64encode(ca.public_pem).decode())
 

@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 class Lease:
     def __init__(self, cluster: Cluster, place: tuple[str, str] | None) -> None:
         """With no place, this is the only replica."""
-        self._cluster, self._place, self._identity = cluster, place, socket.gethostname()
+        self._cluster, self._place, self.identity = cluster, place, socket.gethostname()
         self._until = -math.inf if place else math.inf
         self._seen = ("", 0.0)  # its version, and since when by our own clock
         self._lock, self._has_left, self._was_held = threading.Lock(), False, False
@@ -47,7 +47,7 @@ class Lease:
                     self._was_held &= self.is_held()
                     self._until = began + _ACTING_SECONDS
         finally:
-            if (is_held := self.is_held()) != self._was_held:
+            if (is_held := self.is_held()) != self._was_held and not self._has_left:
                 self._was_held = is_held
                 _log.info("this replica %s", "reconciles" if is_held else "stands by")
                 for step in self.when_won if is_held else self.when_lost:
@@ -58,7 +58,7 @@ class Lease:
         with self._lock, suppress(Exception):
             self._has_left, self._until = True, -math.inf
             lease = self._place and self._cluster.get("Lease", *self._place)
-            if lease and lease["spec"].get("holderIdentity") == self._identity:
+            if lease and lease["spec"].get("holderIdentity") == self.identity:
                 self._cluster.set_if_unchanged(lease, {"/spec/holderIdentity": ""})
 
     def _take(self) -> bool:
@@ -68,7 +68,7 @@ class Lease:
             return False
         renewed = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         spec = {
-            "holderIdentity": self._identity,
+            "holderIdentity": self.identity,
             "leaseDurationSeconds": _SECONDS,
             "renewTime": renewed,
         }
@@ -88,5 +88,5 @@ class Lease:
     def _is_free(self, lease: Object) -> bool:
         if (version := lease["metadata"]["resourceVersion"]) != self._seen[0]:
             self._seen = version, time.monotonic()
-        is_ours = lease["spec"].get("holderIdentity", "") in ("", self._identity)
+        is_ours = lease["spec"].get("holderIdentity", "") in ("", self.identity)
         return is_ours or time.monotonic() - self._seen[1] > _SECONDS

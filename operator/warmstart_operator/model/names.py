@@ -19,6 +19,7 @@ POOL_LABEL = f"{GROUP}/pool"
 ENDED_LABEL = f"{GROUP}/ended"  # on a Job's pod, once it has lost the user's labels
 COMMON_ANNOTATION = f"{GROUP}/common-metadata"  # what to remove when the spec drops it
 PULL_LABEL = f"{GROUP}/pull"
+REPLICA_LABEL = f"{GROUP}/replica"
 INJECT_LABEL = f"{GROUP}/inject"
 CONTAINERS_ANNOTATION = f"{GROUP}/containers"
 PYTHON_ANNOTATION = f"{GROUP}/python-prefix"

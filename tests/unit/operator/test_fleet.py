@@ -174,6 +174,21 @@ def test_a_labelled_workload_is_warm_by_its_pods_and_is_prewarmed_only_if_it_ask
     assert (cluster.reconcile(OWNER), cluster.all("CachedWorkload")) == (None, [])
 
 
+def test_the_entry_of_the_old_driver_does_not_pass_for_that_of_the_new(labelled, monkeypatch):
+    cluster = labelled.cluster
+    cluster.nodes.known = [node("580")]
+    holder = labelled.change("v1", 0, **{"warmstart.dev/prewarm": "true"})
+    labelled.settled()
+    cluster.end_job(job_of(cluster, OWNER), 0)
+    labelled.cache.add(holder)
+    cluster.reconcile(OWNER)
+    cluster.nodes.known += [node("590")]
+    assert labelled.settled() == "NewHardware"
+    monkeypatch.setattr("warmstart_operator.model.pool._REPEAT_SECONDS", 0)
+    assert labelled.settled() == "Scheduling"
+    assert job_of(cluster, OWNER)["spec"]["template"]["spec"]["nodeSelector"] == {DRIVER: "590"}
+
+
 def test_a_hook_needs_no_gpu_while_its_entry_is_warm_and_one_of_another_image_is_named(labelled):
     cluster, injector = labelled.cluster, Injector(SETTINGS, Mock(), [])
     injector._agent.name = "agent"
