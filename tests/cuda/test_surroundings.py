@@ -42,6 +42,8 @@ def test_two_ranks_hit_and_a_node_that_cannot_fuse_all_reduces_keeps_to_itself(s
     assert again.report["outcome"] == "hit", again.report["message"]
     assert [graph["rank"] for graph in again.report["graphs"]] == [0, 1]
     assert "fused an all-reduce" in again.log
+    unfused = starter("qwen3", "-tp=2", **two).run(cache).report
+    assert unfused["outcome"] == "hit", unfused["message"]
 
 
 def test_an_entry_of_the_first_release_is_a_hit(starter, tmp_path):

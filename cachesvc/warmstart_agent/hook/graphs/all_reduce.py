@@ -2,8 +2,9 @@
 
 from typing import Any
 
-import torch
 from vllm.platforms import current_platform
+
+from warmstart_agent.hook.graphs.cache_tag import retag
 
 _PIECEWISE = 3  # CompilationMode.VLLM_COMPILE
 
@@ -38,5 +39,5 @@ def _try(config: Any) -> str | None:
         return None
     # The compile must see what the signature says, and Inductor's own keys do not have it.
     setattr(fusion, failed, lambda **_: None)
-    torch.compiler.config.cache_key_tag += f" all-reduce fusion {found}"
+    retag("", f" all-reduce fusion {found}")
     return found

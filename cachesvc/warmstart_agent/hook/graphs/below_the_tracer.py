@@ -14,6 +14,7 @@ from unittest.mock import patch
 import torch
 
 from warmstart_agent.hook import session, variables
+from warmstart_agent.hook.graphs.cache_tag import retag
 from warmstart_agent.key import harmless
 from warmstart_agent.workspace.kinds import INDUCTOR
 from warmstart_core.formats.shown import shown_variable
@@ -60,8 +61,8 @@ def keep_apart() -> None:
     else:
         tag = f" variables {digest(_values({name for _, one in stored for name in one}))[:16]}"
     if tag != _tag:
-        config = torch.compiler.config
-        config.cache_key_tag, _tag = config.cache_key_tag.removesuffix(_tag) + tag, tag
+        retag(_tag, tag)
+        _tag = tag
 
 
 def recorded() -> Values:
