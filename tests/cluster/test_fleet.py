@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from devkit.local import wait_for
 from support.team import ADMIN, ON_A100, until
 from support.workloads import deployment, job_for, metrics, outcome, pod_of, start
 
@@ -110,7 +111,7 @@ def test_a_new_driver_and_a_lost_entry_each_cost_one_prewarm_at_zero(team, insta
         listed = cache(ADMIN, "ls", own := f"--namespace={team.namespace}")["entries"]
         cache(ADMIN, "rm", *(one["id"] for one in listed if one["model"] == "org/m"), own)
         wait(team, "EntryLost")
-        until("a prewarm", lambda: team.jobs_made() == 5)
+        wait_for("a second repeat, which waits longer", lambda: team.jobs_made() == 5, 240, 2)
     finally:
         team.cluster.kubectl("label", "node", "node1", f"{DRIVER}-")
 

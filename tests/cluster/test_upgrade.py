@@ -38,6 +38,11 @@ def test_an_upgrade_runs_the_new_image_restarts_no_pod_and_keeps_the_entries(
 
         cluster.kubectl("apply", "-f", ROOT / "crds")
         cluster.helm(*upgrade, new_chart, "--reset-then-reuse-values")
+        # Its operator knows of no lease, and reconciles until it has gone.
+        until(
+            "the old pods to go",
+            lambda: old_image not in str(cluster.find("warmstart", "pods", "")),
+        )
         said = cluster.kubectl(
             "exec", "-nwarmstart", "deployment/warmstart-cache", "--", "warmstart", "--version"
         )
