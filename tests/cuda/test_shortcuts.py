@@ -10,7 +10,7 @@ import pytest
 from devkit.local import wait_for
 from devkit.models import completion
 from support.models import workspace_of
-from warmstart_agent.workspace.journal import CompilerRan, WeightsBegun
+from warmstart_agent.workspace.journal import CompilerRan, WarmedUp, WeightsBegun
 
 USUAL = [{"top_p": 0.9, "logprobs": 5}, {"top_k": 7, "top_p": 0.5}, {"temperature": 0.5}]
 OF_THE_ENGINE = (
@@ -69,6 +69,7 @@ def test_a_hit_takes_them_all_and_is_as_stock_vllm(starter, tmp_path):
         triton = workspace.kinds["triton"]
         assert workspace.made_since_ready(triton, workspace.files(triton)) == set()
         assert workspace.journal.events(CompilerRan) == []
+        assert len(workspace.journal.events(WarmedUp)) == 1
 
         check_that_it_drains(engine, server)
 

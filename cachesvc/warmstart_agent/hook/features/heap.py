@@ -9,6 +9,7 @@ would collect it.
 import gc
 import multiprocessing
 import sys
+from functools import cache
 from typing import Any
 
 from warmstart_agent.engine.entry_points import WORKER
@@ -28,12 +29,18 @@ def _keep_frozen(module: Any) -> None:
     @wrap(module.Worker, "load_model")
     def load_model(stock: Stock, worker: Any, *args: Any, **kwargs: Any) -> Any:
         # In a program's own process, a failed start would leave its objects uncollected.
-        if multiprocessing.parent_process() and "compile_or_warm_up_model" not in vars(worker):
-            gc.collect()
-            gc.freeze()
-            gc.freeze, gc.unfreeze = _freeze_only_for_good, lambda: None
-            wrap(worker, "compile_or_warm_up_model")(_then_as_stock)  # a platform may override it
+        if multiprocessing.parent_process():
+            _freeze_until_warm(worker.__class__)
         return stock(worker, *args, **kwargs)
+
+
+@cache
+def _freeze_until_warm(owner: Any) -> None:
+    """On the platform's own class: a method bound to the worker would hide later patches."""
+    gc.collect()
+    gc.freeze()
+    gc.freeze, gc.unfreeze = _freeze_only_for_good, lambda: None
+    wrap(owner, "compile_or_warm_up_model")(_then_as_stock)
 
 
 def _freeze_only_for_good() -> None:
