@@ -15,7 +15,7 @@ request, one_write = client.Cluster._request, threading.Lock()
 
 
 def last_request(self, method, kind, *arguments, **options):
-    if method == "get":
+    if method == "get" or kind == "Lease":  # which it renews all the time
         return request(self, method, kind, *arguments, **options)
     with one_write:
         before = None
