@@ -17,12 +17,15 @@ from typing import Any, cast
 import psutil
 
 from devkit import fleet
+from devkit.bench.large_entry import NAMESPACE, publish_random
 from devkit.local import run, wait_for
 from devkit.script import step
-from devkit.servers import CacheService, Minio, Redis
+from devkit.servers import BUCKET, CacheService, Minio, Redis
 from warmstart_core.formats import layout
 from warmstart_core.formats.manifest import Blob, new_weights_id
-from warmstart_core.store.address import open_store
+from warmstart_core.store import SEARCH_SECONDS
+from warmstart_core.store.address import locate, open_store
+from warmstart_core.store.http import HttpClient
 from warmstart_core.util.errors import CacheError
 from warmstart_server.backends.kube import Kube
 from warmstart_server.security.signing import Keyring, new_key
@@ -53,6 +56,8 @@ def _measure(scale: int, scratch: Path) -> dict[str, str]:
             layout.in_entry("model", more, layout.blob(fleet.sha(n))) for n in range(5660 * scale)
         )
         fleet.put_all(minio, [fleet.objects_of(model, keyring), dict.fromkeys(chunks, b"x")])
+        holders = {f"{number:032x}": fleet.sha(number) for number in range(1, 50 * scale + 1)}
+        fleet.put_all(minio, ({layout.claim("big", *pair): b""} for pair in holders.items()))
         began = time.monotonic()
         with CacheService(
             scratch, minio, redis, *limits, "--gc-interval=0", "--grace=2d"
@@ -75,6 +80,10 @@ def _measure(scale: int, scratch: Path) -> dict[str, str]:
                 store = open_store(service.url, namespace)
                 store.put_blob(uuid.uuid4().hex, _KERNEL.sha256, io.BytesIO(b"kernel"), 6)
 
+            def ask_as_the_operator() -> None:
+                client, asked = cast(HttpClient, locate(service.url)), {"holders": [*holders]}
+                client.call("POST", "namespaces/big/holders", asked, SEARCH_SECONDS)
+
             url = f"{service.url}/v1/namespaces/model/keys/{model.launch_key}"
             first = fleet.compiled("big", 1)
             for name, work in {
@@ -89,19 +98,36 @@ def _measure(scale: int, scratch: Path) -> dict[str, str]:
                 "`cache ls`, of 1,000 entries": lambda: cache("ls"),
                 "`cache show`": lambda: cache("show", first.id[:12]),
                 "Retention with nothing to remove": lambda: cache("gc"),
+                "The operator's question about 50 resources": ask_as_the_operator,
             }.items():
                 rows[name] = cost(work)
                 step(f"{name}: {rows[name]}")
             added = replace(model, id=new_weights_id(), parent=model.id)
             models.commit(added)
             stored = minio.client.list_objects_v2(
-                Bucket="cache", Prefix="some/prefix/" + layout.in_entry("model", added.id)
+                Bucket=BUCKET, Prefix="some/prefix/" + layout.in_entry("model", added.id)
             )
             rows["The objects of a second commit of those weights"] = str(stored["KeyCount"])
+            grown = _with_late_kernels(minio, service, 4 * scale, scratch)
+            rows["The bytes of a 10 MB entry after 4 late kernels"] = f"{grown / 1e6:.2f} MB"
     rows[f"20 new pods, with token reviews of {_REVIEW_SECONDS} s"] = (
         f"{asyncio.run(_reviews(20 * scale)):.1f} s"
     )
     return rows
+
+
+def _with_late_kernels(minio: Minio, service: CacheService, count: int, scratch: Path) -> int:
+    store = open_store(service.url, NAMESPACE)
+    entry = publish_random(store, 10, scratch)
+    for number in range(count):
+        content = b"%04d" % number
+        late = Blob("triton", f"late{number}", hashlib.sha256(content).hexdigest(), 4, 4)
+        entry = replace(entry, id=uuid.uuid4().hex, parent=entry.id, blobs=[*entry.blobs, late])
+        store.put_blob(entry.id, late.sha256, io.BytesIO(content), late.size)
+        store.commit(entry)
+    prefix = "some/prefix/" + layout.entries(NAMESPACE)
+    stored = minio.client.list_objects_v2(Bucket=BUCKET, Prefix=prefix)["Contents"]
+    return sum(one["Size"] for one in stored)
 
 
 def _at_once(count: int, work: Callable[[], object]) -> None:
