@@ -2,7 +2,6 @@
 
 import shlex
 import signal
-import sys
 
 import pytest
 
@@ -24,7 +23,7 @@ LAUNCHERS = {
         "-",
         *words,
     ],
-    "python": lambda words: [sys.executable, "-c", SPAWN, *words],
+    "python": lambda words: ["python3", "-c", SPAWN, *words],
     "model last": lambda words: ["vllm", "serve", *words[1:], words[0]],
 }
 
@@ -98,7 +97,7 @@ def test_a_prewarm_ends_even_if_there_is_nothing_that_it_can_verify(agent, scrip
     "launch",
     [
         lambda words: ["vllm", "serve", *words, "--grpc"],
-        lambda words: [sys.executable, "-m", "vllm.embedded", "--model", *words],
+        lambda words: ["python3", "-m", "vllm.embedded", "--model", *words],
         lambda words: ["sh", "-c", 'python3 -m vllm.embedded --model "$@"; :', "-", *words],
     ],
     ids=["grpc", "embedded", "embedded in sh"],

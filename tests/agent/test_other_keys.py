@@ -1,14 +1,14 @@
 """Starts that use the entry of another launch key. tests/serving has real engines."""
 
 import json
+import os
 import subprocess
-import sys
 
 import pytest
 
 from support import records
 from support.agent import with_startup_code
-from support.paths import WARMSTART
+from support.paths import STANDIN, WARMSTART
 
 ENGINE = """
 import importlib.util, sys, types
@@ -35,7 +35,8 @@ outputs.process_outputs(["token"])
 
 @pytest.fixture
 def engine(agent, tmp_path):
-    agent.variables |= with_startup_code(agent, tmp_path / "site", ENGINE)
+    with_torch = f"{STANDIN / 'bin'}:{os.environ['PATH']}"  # which a signature needs
+    agent.variables |= with_startup_code(agent, tmp_path / "site", ENGINE) | {"PATH": with_torch}
     agent.variables["PYTHONPATH"] += f":{tmp_path}/packages"
     install(agent, "layers-1", "torch = None")
     install(agent, "plain-1")
@@ -98,7 +99,7 @@ def test_another_key_starts_its_processes_early_too(engine, tmp_path):
 
 def program(agent, name, *arguments, under=(WARMSTART, "run", "--"), **variables):
     (agent.folder / name).write_text(f"{PROGRAM}# {name}")
-    command = [*under, sys.executable, agent.folder / name, *arguments]
+    command = [*under, "python3", agent.folder / name, *arguments]
     done = subprocess.run(command, env=agent.environment(variables), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return agent.report | {"stdout": done.stdout}

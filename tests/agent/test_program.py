@@ -1,7 +1,6 @@
 """A Python program around the stand-in. tests/serving has real engines."""
 
 import subprocess
-import sys
 
 import pytest
 
@@ -22,7 +21,7 @@ outputs.process_outputs(["token"])
 
 def run(agent, code=PROGRAM, **variables):
     (agent.folder / "job.py").write_text(code)
-    command = [WARMSTART, "run", "--", sys.executable, agent.folder / "job.py", "--key=s3cr3t"]
+    command = [WARMSTART, "run", "--", "python3", agent.folder / "job.py", "--key=s3cr3t"]
     done = subprocess.run(command, env=agent.environment(variables), capture_output=True)
     assert done.stdout == b"run\n", done.stderr
     return done.returncode, agent.report["reason"]

@@ -19,11 +19,12 @@ def demo(model, *options, enter=()):
     print(done.stdout)
     assert done.returncode == 0
     assert "the pod reports a hit" in done.stdout
+    assert ("woke to a hit" in done.stdout) == ("--brief" not in options)
 
 
 def test_a_job_compiles_on_one_node_and_a_pod_hits_on_the_other():
     before = set(Path("/tmp").glob("kube-*"))
-    demo("tiny")
+    demo("tiny", "--brief")
     assert set(Path("/tmp").glob("kube-*")) <= before
 
 

@@ -82,11 +82,11 @@ def test_the_old_agent_explains_a_miss_and_quarantines_a_bad_entry(agents):
 @pytest.mark.parametrize("form", ["module", "launcher", "per pod", "shortened"])
 def test_its_entries_are_hits_though_their_launch_keys_have_changed(agents, form):
     old, new = agents
-    module = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model"]
+    module = ["python3", "-m", "vllm.entrypoints.openai.api_server", "--model"]
     spawn = "import subprocess, sys; subprocess.call(['vllm', 'serve', *sys.argv[1:]])"
     old.launch = new.launch = {
         "module": lambda words: [*module, *words],
-        "launcher": lambda words: [sys.executable, "-c", spawn, *words],
+        "launcher": lambda words: ["python3", "-c", spawn, *words],
         "per pod": lambda words: ["vllm", "serve", *words, "--lora-modules", "a=/a"],
         "shortened": lambda words: ["vllm", "serve", *words, "--max-model=8k"],
     }[form]

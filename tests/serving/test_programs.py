@@ -31,6 +31,7 @@ def job(folder, model, *arguments, wrapper=(), launcher=(), **variables):
         return [json.loads(Path(name).read_text()) for name in files.values()]
 
 
+@pytest.mark.full
 def test_a_servers_prewarm_serves_programs_and_notebooks_and_is_stored_once(tiny, tmp_path):
     prewarm_or_fail(Starter(tmp_path, tiny, ["--max-num-seqs=16"]), cache := tmp_path / "cache")
     with_cowsay = python_path(tmp_path / "site")

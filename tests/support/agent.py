@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from devkit.local import free_port, running, wait_for
 from support.entries import quarantined_in
-from support.paths import STANDIN, WARMSTART
+from support.paths import STANDIN, STANDIN_PYTHON, WARMSTART
 from warmstart_agent.commands.install import bundle
 from warmstart_agent.engine.client import Endpoint, RequestError
 from warmstart_agent.engine.command import parse_serve_command
@@ -24,7 +24,7 @@ class Agent:
         self.wrapper = []  # words before the command
         self.launch = lambda words: ["vllm", "serve", *words]
         self.variables = {
-            "PATH": f"{STANDIN / 'bin'}:{os.path.dirname(WARMSTART)}:{os.environ['PATH']}",
+            "PATH": f"{STANDIN / 'bin'}:{STANDIN_PYTHON.parent}:{os.environ['PATH']}",
             "PYTHONPATH": str(STANDIN),
             "HOME": str(folder),  # a start borrows the kernels that are there
             "USER": folder.name,  # and those in /tmp under this name

@@ -9,4 +9,6 @@ FORMATS = ROOT / "tests/cases/formats"  # what releases have stored
 PLUGINS = ROOT / "tests/cases/plugins"  # for real vLLM
 PROGRAMS = ROOT / "tests/cases/programs"
 # tests/shipping runs the agent's tests again, on other installs.
-WARMSTART = os.environ.get("TESTED_WARMSTART") or str(Path(sys.executable).with_name("warmstart"))
+_TESTED = os.environ.get("TESTED_WARMSTART")
+WARMSTART = _TESTED or str(Path(sys.executable).with_name("warmstart"))
+STANDIN_PYTHON = Path(_TESTED).with_name("python3") if _TESTED else ROOT / ".venv/bare/bin/python3"

@@ -22,6 +22,9 @@ def _options() -> argparse.Namespace:
     parser.add_argument(
         "--cluster", action="store_true", help="do it in Kubernetes, with Helm, S3 and Redis"
     )
+    parser.add_argument(
+        "--brief", action="store_true", help="with --cluster, leave out the labelled workload"
+    )
     own = parser.add_argument_group("with --cluster, to use a cluster of yours with two nodes")
     own.add_argument("--kubeconfig", type=Path, metavar="FILE", help="the cluster")
     own.add_argument(
@@ -58,5 +61,6 @@ answer      {model.request["prompt"]!r} -> {warm.text or warm.tokens!r}""")
 if __name__ == "__main__":
     chosen = _options()
     if chosen.cluster:
-        run_script(partial(on_cluster.demonstrate, chosen.model, chosen.kubeconfig, chosen.load))
+        given = (chosen.model, chosen.kubeconfig, chosen.load, chosen.brief)
+        run_script(partial(on_cluster.demonstrate, *given))
     run_script(partial(_on_this_machine, chosen.model))

@@ -27,7 +27,9 @@ _FETCH = (
 )
 
 
-def demonstrate(model_name: str, kubeconfig: Path | None, load: str, scratch: Path) -> None:
+def demonstrate(
+    model_name: str, kubeconfig: Path | None, load: str, is_brief: bool, scratch: Path
+) -> None:
     if kubeconfig:
         problem = missing_programs("kubectl", "helm", "buildah", "minio", "redis-server")
     elif problem := kube.why_no_sealed_cluster():
@@ -56,8 +58,9 @@ def demonstrate(model_name: str, kubeconfig: Path | None, load: str, scratch: Pa
         cluster.apply(namespace, resource(model, vllm, *nodes))
         _follow(cluster, namespace)
         _check(cluster, namespace)
-        cluster.kubectl("scale", "-n", namespace, f"vd/{_NAME}", "--replicas=0")
-        go_to_zero_and_back(cluster, namespace, model, vllm, _VARIABLES)
+        if not is_brief:
+            cluster.kubectl("scale", "-n", namespace, f"vd/{_NAME}", "--replicas=0")
+            go_to_zero_and_back(cluster, namespace, model, vllm, _VARIABLES)
         step("cleaning up")
 
 
