@@ -197,9 +197,9 @@ def _report(options: argparse.Namespace, scratch: Path) -> None:
     if options.weights or options.volume:
         _report_on_weights(options, scratch)
         return
-    if options.wide:
+    if options.wide is not None:
         cuda = Environment.named("0.35")
-        print(wide_table(cuda, cuda.variables | _STAGING, options.rounds, scratch))
+        print(wide_table(cuda, cuda.variables | _STAGING, options.wide, options.rounds, scratch))
         return
     if not options.cuda:
         model = fetch_model(options.model or SMOLLM2, scratch)
@@ -271,7 +271,9 @@ if __name__ == "__main__":
     path.add_argument("--piecewise", action="store_true", help="compile as on a GPU")
     path.add_argument("--weights", action="store_true", help="weights from the cache; needs root")
     path.add_argument("--volume", action="store_true", help="weights on a slow disk; needs root")
-    path.add_argument("--wide", action="store_true", help="each way in, on the null GPU")
+    path.add_argument(
+        "--wide", nargs="?", const="", metavar="ROW", help="each way in, on the null GPU"
+    )
     parser.add_argument("--parts", action="store_true", help="measure a hit without each shortcut")
     parser.add_argument("--throughput", action="store_true", help="measure serving, not starting")
     parser.add_argument("--outage", action="store_true", help="measure a service that is down")

@@ -1,5 +1,6 @@
 """hack/bench --wide: a hit by each way in and for each kind of model, beside stock's best."""
 
+import functools
 import os
 import subprocess
 import time
@@ -29,11 +30,12 @@ Timed = Callable[[], float]
 
 
 def wide_table(
-    environment: Environment, variables: dict[str, str], rounds: int, scratch: Path
+    environment: Environment, variables: dict[str, str], only: str, rounds: int, scratch: Path
 ) -> str:
     models = zoo_models([_DENSE, *_MODELS.values()], scratch, CUDA)
     dense, cache = models[_DENSE], scratch / "cache"
 
+    @functools.cache
     def ways(model: Model, *arguments: str, **more: str) -> tuple[Timed, Timed]:
         ours = Starter(scratch, model, arguments, variables | more)
         stock = Starter(scratch, model, arguments, variables | more | FORKING)
@@ -42,20 +44,23 @@ def wide_table(
         stock.stock(kept := Path(mkdtemp(dir=scratch)))
         return lambda: stock.stock(kept).seconds, lambda: _hit(ours, cache)
 
-    stock, hit = ways(dense)
     in_a_shell = Starter(scratch, dense, (), variables, _IN_A_SHELL)
     future = with_renamed(str(environment.python), scratch / "renamed", *NEEDED_FOR_SIGNATURES)
-    rows = {
-        "`warmstart run`": (stock, hit),
-        "a labelled pod": (stock, lambda: _labelled(dense, variables, cache)),
-        "a shell": (stock, lambda: _hit(in_a_shell, cache)),
-        "`vllm.LLM`": _program(dense, variables, cache),
-        "two ranks": ways(dense, "-tp=2", NULLGPU_COUNT="2"),
-        **{name: ways(models[model]) for name, model in _MODELS.items()},
-        "by content": ways(dense, PYTHONPATH=str(future)),
+    rows: dict[str, Callable[[], tuple[Timed, Timed]]] = {
+        "`warmstart run`": lambda: ways(dense),
+        "a labelled pod": lambda: (ways(dense)[0], lambda: _labelled(dense, variables, cache)),
+        "a shell": lambda: (ways(dense)[0], lambda: _hit(in_a_shell, cache)),
+        "`vllm.LLM`": lambda: _program(dense, variables, cache),
+        "two ranks": lambda: ways(dense, "-tp=2", NULLGPU_COUNT="2"),
+        **{name: functools.partial(ways, models[model]) for name, model in _MODELS.items()},
+        "by content": lambda: ways(dense, PYTHONPATH=str(future)),
     }
     lines = ["| To the first answer | Stock's best (s) | A hit (s) | Ratio |", "|---|---|---|---|"]
-    for name, (theirs, ours) in rows.items():
+    if not (wanted := [name for name in rows if only in name]):
+        raise CheckError(f"no row has {only!r} in its name: {', '.join(rows)}")
+    for name in wanted:
+        theirs, ours = rows[name]()
+        theirs()  # stock's second start on a disk is still slower than its later ones
         pairs = [(theirs(), ours()) for _ in range(rounds)]
         cells = (spread([pair[at] for pair in pairs]) for at in (0, 1))
         lines.append(f"| {name} | {' | '.join(cells)} | {spread([a / b for a, b in pairs], 2)} |")
