@@ -91,3 +91,13 @@ def test_a_method_that_the_user_chose_is_kept(starter, tmp_path):
     starts.run(tmp_path / "cache", publish=True)
     with starts.serving(["run", f"--cache={tmp_path}/cache"], publish=False) as (hit, _):
         assert (hit.report["outcome"], was_forked(engine_of(hit))) == ("hit", False)
+
+
+@pytest.mark.full
+def test_two_ranks_are_forked_too(starter, tmp_path):
+    starts = starter("qwen3", "-tp=2", NULLGPU_COUNT="2")
+    cold = starts.run(tmp_path / "cache", publish=True)
+    with starts.serving(["run", f"--cache={tmp_path}/cache"], publish=False) as (hit, _):
+        assert (hit.report["outcome"], hit.tokens) == ("hit", cold.tokens)
+        workers = workspace_of(hit).journal.events(WeightsBegun)
+        assert [was_forked(psutil.Process(one.pid)) for one in workers] == [True, True]

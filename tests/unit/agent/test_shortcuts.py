@@ -52,8 +52,10 @@ def test_an_engine_is_forked_only_where_nothing_speaks_against_it(hook, monkeypa
     assert not hook("preload.fork", shortcuts=[]).suits([ENGINE])
     fork = hook("preload.fork")
     assert fork.suits([ENGINE])
-    others = ({"children": [ENGINE]}, {"after_driver": True}, {"variables": {"LD_PRELOAD": "x"}})
-    for plan in ([], [ENGINE, ENGINE], *([ENGINE | other] for other in others)):
+    assert fork.suits([ENGINE | {"children": [ENGINE, ENGINE]}])
+    unfit = [ENGINE | {"after_driver": True}, ENGINE | {"variables": {"LD_PRELOAD": "x"}}]
+    with_workers = [ENGINE | {"children": [ENGINE, worker]} for worker in unfit]
+    for plan in ([], [ENGINE, ENGINE], *([engine] for engine in unfit + with_workers)):
         assert not fork.suits(plan)
     for owner, name, value in (
         (os, "environ", {METHOD: "spawn"}),
@@ -65,13 +67,22 @@ def test_an_engine_is_forked_only_where_nothing_speaks_against_it(hook, monkeypa
             assert not fork.suits([ENGINE])
 
 
-def test_a_driver_that_is_open_after_all_turns_the_fork_into_a_spawn(hook, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("in_the_engine", "has_workers", "method"),
+    [(False, False, "spawn"), (True, True, "spawn"), (True, False, "fork")],
+)
+def test_a_driver_that_is_open_after_all_turns_vllms_fork_into_a_spawn(
+    hook, monkeypatch, tmp_path, in_the_engine, has_workers, method
+):
     monkeypatch.setattr(multiprocessing, "get_context", str)
     monkeypatch.setattr(gc, "freeze", Mock())
-    hook("preload.fork").prefer()
+    fork = hook("preload.fork")
+    with monkeypatch.context() as in_the_server:
+        in_the_server.setattr(os, "getpid", os.getppid if in_the_engine else os.getpid)
+        fork.prefer(has_workers)
     assert multiprocessing.get_context(os.environ[METHOD]) == "fork"
     with (tmp_path / "nvidia-uvm").open("w"):
-        assert (multiprocessing.get_context("fork"), os.environ[METHOD]) == ("spawn", "spawn")
+        assert (multiprocessing.get_context("fork"), os.environ[METHOD]) == (method, method)
 
 
 def test_transformers_index_is_remembered_until_a_file_is_edited(hook, monkeypatch, tmp_path):

@@ -1,4 +1,4 @@
-"""Letting vLLM fork its engine, which then has nothing to import, where that is known to be safe.
+"""Letting vLLM fork its processes, which then have nothing to import, where that is safe.
 
 `vllm serve` spawns by default, since a fork breaks a GPU driver that is in use, and loses threads.
 """
@@ -31,25 +31,35 @@ def has_touched_a_driver() -> bool:
 
 
 def suits(processes: list[Node]) -> bool:
-    """Of one engine with no workers. Those are forked late or not at all, so they start early."""
+    """Of one engine and its workers."""
     return (
         takes(Shortcut.FORK)
         and _METHOD not in os.environ
         and len(processes) == 1
-        and not (processes[0]["children"] or processes[0].get("after_driver"))
-        and "LD_PRELOAD" not in processes[0]["variables"]  # as the CPU back end sets
+        and all(map(_can_be_forked, processes))
         and threading.active_count() == 1  # a tracer has more
         and variables.plugins == variables.MODELS_OWN  # a plugin may expect to load in each process
     )
 
 
-def prefer() -> None:
+def _can_be_forked(node: Node) -> bool:
+    return (
+        not node.get("after_driver")
+        and "LD_PRELOAD" not in node["variables"]  # as the CPU back end sets
+        and all(map(_can_be_forked, node["children"]))
+    )
+
+
+def prefer(has_workers: bool) -> None:
     """vLLM still spawns where it knows that it must."""
-    os.environ[_METHOD] = "fork"
+    os.environ[_METHOD], server = "fork", os.getpid()
 
     @wrap(multiprocessing, "get_context")
     def get_context(stock: Stock, method: str | None = None) -> Any:
-        is_ours = method == "fork" and not multiprocessing.parent_process()
+        # A process with a model forks only for its libraries, which know of its driver.
+        is_ours = method == "fork" and (
+            os.getpid() == server or (has_workers and os.getppid() == server)
+        )
         if is_ours and has_touched_a_driver():
             record(EarlyProcessUnused("vLLM had used the GPU's driver, and could not fork"))
             method = os.environ[_METHOD] = "spawn"

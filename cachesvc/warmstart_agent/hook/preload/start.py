@@ -46,7 +46,7 @@ def _start_early_processes(_: str) -> None:
         plan = json.loads(workspace.preload_plan.read_bytes())
         processes = plan["processes"] if plan["pid"] == os.getpid() else []
         if plan["may_fork"] and fork.suits(processes):
-            fork.prefer()
+            fork.prefer(has_workers=bool(processes[0]["children"]))
             return
         for node in processes:
             parent.waiting.append(parent.start(node, plan["mode"]))
