@@ -50,7 +50,7 @@ def test_early_processes_see_what_stock_ones_do(start, variables, expected):
     assert start(late, **variables) == (expected, stock)
 
 
-def test_nothing_is_forked_by_default_unless_vllm_is_a_cpu_build(agent, start, tmp_path):
+def test_no_early_process_forks_by_default_unless_vllm_is_a_cpu_build(agent, start, tmp_path):
     (tmp_path / "cuda/vllm-0.32.0.dist-info").mkdir(parents=True)
     path = {"PYTHONPATH": f"{agent.variables['PYTHONPATH']}:{tmp_path / 'cuda'}"}
     start(fill=True, **path)

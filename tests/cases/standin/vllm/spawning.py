@@ -24,6 +24,7 @@ if os.environ.get("STANDIN_THREAD"):  # as OpenMP's would be
 
 def start_engine(variables):
     os.environ.update(variables)
+    os.environ["LD_PRELOAD"] = "libm.so.6"  # the CPU back end sets one, and so cannot be forked
     os.environ["VLLM_NEW_AT_EACH_START"] = str(os.getpid())
     resource.setrlimit(resource.RLIMIT_NOFILE, (777, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     return _spawn("engine")
