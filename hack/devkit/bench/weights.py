@@ -70,6 +70,7 @@ def starts_table(model: Model, variables: dict[str, str], rounds: int, scratch: 
             _SLOW_STOCK: lambda: starter(endpoint=slow_hub.url).stock(scratch / "kept"),
         }
         step("filling the cache and stock's compile caches")
+        # Stock runs twice, as its second start on a disk is still slower than its later ones.
         cold, *_ = (rows[name]() for name in (_STOCK, _LOCAL, _BUCKET, _STOCK))
         seconds: dict[str, list[float]] = {name: [] for name in rows}
         for number in range(1, rounds + 1):

@@ -36,7 +36,7 @@ def suits(processes: list[Node]) -> bool:
         takes(Shortcut.FORK)
         and _METHOD not in os.environ
         and len(processes) == 1
-        and all(map(_can_be_forked, processes))
+        and _can_be_forked(processes[0])
         and threading.active_count() == 1  # a tracer has more
         and variables.plugins == variables.MODELS_OWN  # a plugin may expect to load in each process
     )
